@@ -1,0 +1,107 @@
+package codec
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+)
+
+type sample struct {
+	Text     string `json:"text"`
+	Number   int64
+	Real     float64
+	Bytes    []byte
+	When     time.Time
+	Labels   map[string]string
+	Children []sample
+}
+
+func TestEveryValueSurvivesAndEveryPrefixIsRefused(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		want := sample{
+			Text:     strings.Repeat("x", rapid.IntRange(0, 300).Draw(t, "text")),
+			Number:   rapid.Int64().Draw(t, "number"),
+			Real:     rapid.Float64().Draw(t, "real"),
+			Bytes:    rapid.SliceOfN(rapid.Byte(), 1, 300).Draw(t, "bytes"),
+			When:     time.Unix(rapid.Int64Range(1, 1<<35).Draw(t, "when"), 0),
+			Labels:   rapid.MapOfN(rapid.String(), rapid.String(), 1, 20).Draw(t, "labels"),
+			Children: make([]sample, rapid.IntRange(1, 20).Draw(t, "children")),
+		}
+		data, err := Marshal(&want)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if got, err := Unmarshal[sample](data); err != nil || !reflect.DeepEqual(*got, want) {
+			t.Fatalf("got %+v, %v", got, err)
+		}
+		if err := check(data[:rapid.IntRange(0, len(data)-1).Draw(t, "cut")]); err == nil {
+			t.Fatal("a truncated message passed")
+		}
+	})
+}
+
+func TestUnknownFieldsAreSkipped(t *testing.T) {
+	data, _ := Marshal(&sample{Text: "kept", Children: []sample{{Number: 1}}})
+	type older struct {
+		Renamed string `json:"text"`
+	}
+	if got, err := Unmarshal[older](data); err != nil || got.Renamed != "kept" {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
+var forged = map[string][]byte{
+	"huge array": {0xdd, 0xff, 0xff, 0xff, 0xff},
+	"huge map":   {0xdf, 0xff, 0xff, 0xff, 0xff},
+	"huge bytes": {0xc6, 0xff, 0xff, 0xff, 0xff},
+	"deep":       append(bytes.Repeat([]byte{0x91}, 1000), 0),
+	"trailing":   {0x90, 0},
+}
+
+func TestForgedMessagesAreRefused(t *testing.T) {
+	for name, data := range forged {
+		if check(data) == nil {
+			t.Errorf("%s passed", name)
+		}
+	}
+}
+
+func TestFrames(t *testing.T) {
+	var stream bytes.Buffer
+	if err := WriteFrame(&stream, &sample{Number: 7}); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ReadFrame[sample](bytes.NewReader(stream.Bytes()[:headerBytes])); !errors.Is(err, io.ErrUnexpectedEOF) {
+		t.Errorf("a cut frame: %v", err)
+	}
+	if got, err := ReadFrame[sample](&stream); err != nil || got.Number != 7 {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := ReadFrame[sample](&stream); !errors.Is(err, io.EOF) {
+		t.Errorf("after the last frame: %v", err)
+	}
+	if _, err := ReadFrame[sample](strings.NewReader("\xff\xff\xff\xff")); err == nil || !strings.Contains(err.Error(), "limit") {
+		t.Errorf("a huge frame: %v", err)
+	}
+}
+
+func FuzzWhatDecodesEncodesAgain(f *testing.F) {
+	for _, data := range forged {
+		f.Add(data)
+	}
+	valid, _ := Marshal(&sample{Text: "a", Children: []sample{{Real: 1}}})
+	f.Add(valid)
+	f.Fuzz(func(t *testing.T, data []byte) {
+		if value, err := Unmarshal[sample](data); err == nil {
+			if _, err := Marshal(value); err != nil {
+				t.Fatal(err)
+			}
+		}
+	})
+}
