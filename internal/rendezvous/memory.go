@@ -1,0 +1,102 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// memories holds the anonymous files that a node's ranks map. They have no name, so
+// only the job can reach them, and the kernel frees them however its processes end.
+type memories struct {
+	mu    sync.Mutex
+	files map[string]*memory
+}
+
+type memory struct {
+	file  *os.File
+	given int
+}
+
+func (m *memories) send(conn *net.UnixConn, asked memoryRequest) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	shared, err := m.open(asked)
+	if err != nil {
+		_, err = conn.Write([]byte(err.Error()))
+		return err
+	}
+	_, _, err = conn.WriteMsgUnix([]byte{0}, unix.UnixRights(int(shared.file.Fd())), nil)
+	if shared.given++; shared.given == asked.Users {
+		shared.file.Close()
+		delete(m.files, asked.Key)
+	}
+	return err
+}
+
+func (m *memories) open(asked memoryRequest) (*memory, error) {
+	if shared := m.files[asked.Key]; shared != nil {
+		return shared, nil
+	}
+	fd, err := unix.MemfdCreate("muster", unix.MFD_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("memfd_create", err)
+	}
+	shared := &memory{file: os.NewFile(uintptr(fd), "shared memory")}
+	if err := shared.file.Truncate(asked.Size); err != nil {
+		return nil, errors.Join(err, shared.file.Close())
+	}
+	if m.files == nil {
+		m.files = map[string]*memory{}
+	}
+	m.files[asked.Key] = shared
+	return shared, nil
+}
+
+func (m *memories) close() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, shared := range m.files {
+		shared.file.Close()
+	}
+	m.files = nil
+}
+
+// Map returns size bytes, zero at first, that are shared by the given number of ranks
+// of this node, each of which asks once with the same key. Free them with unix.Munmap.
+func (s *Session) Map(ctx context.Context, key string, size, users int) ([]byte, error) {
+	return s.mapMemory(ctx, memoryRequest{Key: s.scoped(key), Size: int64(size), Users: users})
+}
+
+func (s *Session) mapMemory(ctx context.Context, asked memoryRequest) (data []byte, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("get %d bytes of shared memory from the node: %w", asked.Size, err)
+		}
+	}()
+	conn, err := greet(ctx, s.socket, hello{Rank: s.Rank, Memory: &asked})
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	text, control := make([]byte, 512), make([]byte, unix.CmsgSpace(4))
+	textBytes, controlBytes, _, _, err := conn.ReadMsgUnix(text, control)
+	if err != nil {
+		return nil, err
+	}
+	messages, err := unix.ParseSocketControlMessage(control[:controlBytes])
+	if err != nil || len(messages) == 0 {
+		return nil, fmt.Errorf("no descriptor came: %q", text[:textBytes])
+	}
+	fds, err := unix.ParseUnixRights(&messages[0])
+	if err != nil {
+		return nil, err
+	}
+	defer unix.Close(fds[0])
+	return unix.Mmap(fds[0], 0, int(asked.Size), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)
+}

@@ -1,0 +1,69 @@
+// Package rendezvous is what a rank and its node say to each other over a Unix
+// socket. A rank learns who is in its job, trades small values with other ranks,
+// gets memory to share with those of its node, and hears at once when one ends.
+package rendezvous
+
+import (
+	"context"
+	"os"
+
+	"github.com/muster-gpu/muster/internal/ports"
+)
+
+// EnvAddress is the variable that tells a rank where its node listens.
+const EnvAddress = "MUSTER_RENDEZVOUS"
+
+// CPU is the Device of a rank that has no GPU.
+const CPU = "cpu"
+
+// Place says where a rank runs.
+type Place struct {
+	Node   string // the node's id
+	Device string // CPU, or a GPU's UUID
+}
+
+// Share is what each rank of a node may use of its device. Zero means no limit.
+type Share struct {
+	Memory             int64
+	Streams, SMs, CPUs int
+}
+
+// Gang describes one attempt of a job, as one node sees it.
+type Gang struct {
+	JobID   string
+	Attempt int
+	Secret  []byte  // what connections between ranks prove
+	Ranks   []Place // the whole job, by rank
+
+	Node  string // this node's id
+	IP    string // where its ranks listen
+	Ports ports.Range
+	Share Share
+
+	// InWorker says that the ranks of one device are goroutines of one process.
+	// Otherwise each rank is a process.
+	InWorker bool
+}
+
+// Hooks connect a Server to the rest of the cluster.
+type Hooks struct {
+	// Remote waits for a value that a rank of another node put: it calls Lookup there.
+	Remote func(ctx context.Context, rank int, key string) ([]byte, error)
+	// Fault says that a rank found that its job must fail, whatever the rank's exit code.
+	// The rank waits for it to return.
+	Fault func(rank int, message string)
+}
+
+type addressKey struct{}
+
+// WithAddress gives a rank that is a goroutine what EnvAddress gives one that is a process.
+func WithAddress(ctx context.Context, address string) context.Context {
+	return context.WithValue(ctx, addressKey{}, address)
+}
+
+func addressOf(ctx context.Context) string {
+	if address, ok := ctx.Value(addressKey{}).(string); ok {
+		return address
+	}
+	return os.Getenv(EnvAddress)
+}

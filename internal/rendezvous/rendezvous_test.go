@@ -1,0 +1,132 @@
+package rendezvous
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	"go.uber.org/goleak"
+	"golang.org/x/sys/unix"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var twoNodes = []Place{{"a", CPU}, {"a", CPU}, {"b", CPU}}
+
+func listen(t *testing.T, fault func(int, string)) *Local {
+	t.Helper()
+	local, err := ListenLocal(Gang{Ranks: twoNodes}, fault)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { local.Close() })
+	return local
+}
+
+func dial(t *testing.T, address string) *Session {
+	t.Helper()
+	session, err := Dial(WithAddress(t.Context(), address))
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { session.Close() })
+	return session
+}
+
+func TestValuesCrossNodesAndStayInTheirSession(t *testing.T) {
+	local := listen(t, nil)
+	for _, value := range []string{"first", "second"} {
+		writer := dial(t, local.Address(0))
+		if err := writer.Put(t.Context(), "key", []byte(value)); err != nil {
+			t.Fatal(err)
+		}
+		for rank := 1; rank <= 2; rank++ {
+			got, err := dial(t, local.Address(rank)).Get(t.Context(), 0, "key")
+			if err != nil || string(got) != value {
+				t.Errorf("rank %d got %q, %v; want %q", rank, got, err, value)
+			}
+		}
+	}
+}
+
+func TestANodeFetchesARemoteValueOnce(t *testing.T) {
+	var fetches atomic.Int32
+	server, err := Listen(Gang{Ranks: twoNodes, Node: "a"}, Hooks{Remote: func(context.Context, int, string) ([]byte, error) {
+		fetches.Add(1)
+		return []byte("value"), nil
+	}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer server.Close()
+	for rank := range 2 {
+		if _, err := dial(t, server.Address(rank)).Get(t.Context(), 2, "key"); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if fetches.Load() != 1 {
+		t.Errorf("%d fetches, want 1", fetches.Load())
+	}
+}
+
+func TestAnEndingReachesEveryRankAndEndsWaits(t *testing.T) {
+	local := listen(t, nil)
+	early := dial(t, local.Address(2))
+	local.RankEnded(0, "killed")
+	local.RankEnded(0, "again")
+	for _, session := range []*Session{early, dial(t, local.Address(1))} {
+		if got := <-session.Endings(); got != (Ending{0, "killed"}) {
+			t.Errorf("rank %d heard %+v", session.Rank, got)
+		}
+		if _, err := session.Get(t.Context(), 0, "key"); err == nil || !strings.Contains(err.Error(), "rank 0 ended") {
+			t.Errorf("rank %d: Get gave %v", session.Rank, err)
+		}
+	}
+	local.Close()
+	if ending, open := <-early.Endings(); open {
+		t.Errorf("after Close came %+v", ending)
+	}
+}
+
+func TestMemoryIsSharedWithinANodeOnly(t *testing.T) {
+	local := listen(t, nil)
+	for rank, want := range []byte{0, 7, 0} {
+		data, err := dial(t, local.Address(rank)).Map(t.Context(), "key", 4096, 2)
+		if err != nil {
+			t.Fatal(err)
+		}
+		if data[100] != want {
+			t.Errorf("rank %d sees %d, want %d", rank, data[100], want)
+		}
+		data[100] = 7
+		if err := unix.Munmap(data); err != nil {
+			t.Fatal(err)
+		}
+	}
+}
+
+func TestFaultAndBalanceReachTheNode(t *testing.T) {
+	faults := make(chan string, 1)
+	local := listen(t, func(_ int, message string) { faults <- message })
+	session := dial(t, local.Address(1))
+	*session.Balance() = 42
+	if err := session.Fault(t.Context(), "disagreed"); err != nil {
+		t.Fatal(err)
+	}
+	if got := <-faults; got != "disagreed" || local.Balance() != 42 {
+		t.Errorf("fault %q, balance %d", got, local.Balance())
+	}
+}
+
+func TestDialExplainsABadAddress(t *testing.T) {
+	t.Setenv(EnvAddress, "")
+	if _, err := Dial(t.Context()); !errors.Is(err, ErrNoJob) {
+		t.Errorf("with no address: %v", err)
+	}
+	_, err := Dial(WithAddress(t.Context(), listen(t, nil).server(0).Address(2)))
+	if err == nil || !strings.Contains(err.Error(), "not on this node") {
+		t.Errorf("as another node's rank: %v", err)
+	}
+}

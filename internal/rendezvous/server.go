@@ -1,0 +1,202 @@
+package rendezvous
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/internal/codec"
+)
+
+const (
+	greetingTimeout = 30 * time.Second
+	acceptBackoff   = 50 * time.Millisecond
+	maxOpenRequests = 256 // of one session
+)
+
+var errClosed = errors.New("the job's attempt is over")
+
+// Server serves the ranks that one node runs for one attempt.
+type Server struct {
+	gang     Gang
+	hooks    Hooks
+	listener *net.UnixListener
+	board    *board
+	memories memories
+
+	ctx   context.Context
+	stop  context.CancelCauseFunc
+	tasks sync.WaitGroup
+
+	mu    sync.Mutex
+	joins map[int]int
+}
+
+// Listen serves gang on an abstract Unix socket, to processes of this user only.
+func Listen(gang Gang, hooks Hooks) (*Server, error) {
+	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: "@muster-" + rand.Text()})
+	if err != nil {
+		return nil, fmt.Errorf("listen for the ranks of job %s: %w", gang.JobID, err)
+	}
+	s := &Server{gang: gang, hooks: hooks, listener: listener, board: newBoard(), joins: map[int]int{}}
+	s.ctx, s.stop = context.WithCancelCause(context.Background())
+	s.tasks.Go(s.accept)
+	return s, nil
+}
+
+// Address returns the value of EnvAddress for a rank.
+func (s *Server) Address(rank int) string { return fmt.Sprintf("%s/%d", s.listener.Addr(), rank) }
+
+// Lookup waits for a value that a rank of this node put. It fails if the rank ends without it.
+func (s *Server) Lookup(ctx context.Context, rank int, key string) ([]byte, error) {
+	if !s.isLocal(rank) {
+		return nil, fmt.Errorf("rank %d is not on this node", rank)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(s.ctx, func() { cancel(errClosed) })()
+	return s.board.get(ctx, boardKey{rank, key})
+}
+
+// RankEnded tells this node's ranks that a rank of any node has ended; cause is empty
+// for a clean exit. Only the first call for a rank counts.
+func (s *Server) RankEnded(rank int, cause string) { s.board.end(Ending{rank, cause}) }
+
+// Close ends every session, and returns once no hook is running.
+func (s *Server) Close() error {
+	s.stop(errClosed)
+	err := s.listener.Close()
+	s.tasks.Wait()
+	s.memories.close()
+	return err
+}
+
+func (s *Server) isLocal(rank int) bool {
+	return rank >= 0 && rank < len(s.gang.Ranks) && s.gang.Ranks[rank].Node == s.gang.Node
+}
+
+func (s *Server) accept() {
+	for s.ctx.Err() == nil {
+		conn, err := s.listener.AcceptUnix()
+		if errors.Is(err, net.ErrClosed) {
+			return
+		} else if err != nil {
+			time.Sleep(acceptBackoff) // Out of descriptors, which passes.
+			continue
+		}
+		s.tasks.Go(func() {
+			defer conn.Close()
+			defer context.AfterFunc(s.ctx, func() { conn.Close() })()
+			// A rank whose connection fails sees that for itself.
+			_ = s.serve(conn)
+		})
+	}
+}
+
+func (s *Server) serve(conn *net.UnixConn) error {
+	if err := checkUser(conn); err != nil {
+		return err
+	}
+	_ = conn.SetDeadline(time.Now().Add(greetingTimeout))
+	greeting, err := codec.ReadFrame[hello](conn)
+	switch {
+	case err != nil:
+		return err
+	case greeting.Version != protocolVersion:
+		return codec.WriteFrame(conn, &welcome{Error: fmt.Sprintf(
+			"the rank speaks version %d and its node version %d; build the rank with the node's version of Muster",
+			greeting.Version, protocolVersion)})
+	case !s.isLocal(greeting.Rank):
+		return codec.WriteFrame(conn, &welcome{Error: fmt.Sprintf("rank %d is not on this node", greeting.Rank)})
+	case greeting.Memory != nil:
+		return s.memories.send(conn, *greeting.Memory)
+	}
+
+	s.mu.Lock()
+	join := s.joins[greeting.Rank]
+	s.joins[greeting.Rank]++
+	s.mu.Unlock()
+	if err := codec.WriteFrame(conn, &welcome{Gang: s.gang, Join: join}); err != nil {
+		return err
+	}
+	_ = conn.SetDeadline(time.Time{})
+	return s.converse(conn, greeting.Rank)
+}
+
+// converse answers a rank's requests and passes on endings, until it hangs up.
+func (s *Server) converse(conn net.Conn, rank int) error {
+	ctx, cancel := context.WithCancel(s.ctx)
+	var tasks errgroup.Group
+	tasks.SetLimit(maxOpenRequests)
+	tasks.Go(func() error {
+		for index := 0; ; index++ {
+			ending, err := s.board.ending(ctx, index)
+			if err == nil {
+				err = codec.WriteFrame(conn, &reply{Ending: &ending})
+			}
+			if err != nil {
+				return err
+			}
+		}
+	})
+	for {
+		asked, err := codec.ReadFrame[request](conn)
+		if err != nil {
+			cancel()
+			return errors.Join(err, conn.Close(), tasks.Wait())
+		}
+		tasks.Go(func() error {
+			value, err := s.answer(ctx, rank, asked)
+			if err != nil {
+				return codec.WriteFrame(conn, &reply{ID: asked.ID, Error: err.Error()})
+			}
+			return codec.WriteFrame(conn, &reply{ID: asked.ID, Value: value})
+		})
+	}
+}
+
+func (s *Server) answer(ctx context.Context, rank int, asked *request) ([]byte, error) {
+	key := boardKey{asked.Rank, asked.Key}
+	switch {
+	case asked.Verb == verbPut:
+		return nil, s.board.put(boardKey{rank, asked.Key}, asked.Value)
+	case asked.Verb == verbFault:
+		if s.hooks.Fault != nil {
+			s.hooks.Fault(rank, string(asked.Value))
+		}
+		return nil, nil
+	case asked.Verb != verbGet:
+		return nil, fmt.Errorf("the node does not know request %d", asked.Verb)
+	case s.isLocal(asked.Rank):
+		return s.board.get(ctx, key)
+	case asked.Rank < 0 || asked.Rank >= len(s.gang.Ranks) || s.hooks.Remote == nil:
+		return nil, fmt.Errorf("the node cannot reach rank %d", asked.Rank)
+	}
+	return s.board.fetch(ctx, key, func() ([]byte, error) { return s.hooks.Remote(ctx, asked.Rank, asked.Key) })
+}
+
+// checkUser stands in for file permissions, which an abstract socket lacks.
+func checkUser(conn *net.UnixConn) error {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return err
+	}
+	var peer *unix.Ucred
+	var askErr error
+	err = raw.Control(func(fd uintptr) { peer, askErr = unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED) })
+	if err = errors.Join(err, askErr); err != nil {
+		return err
+	}
+	if int(peer.Uid) != os.Geteuid() {
+		return fmt.Errorf("the other end belongs to user %d", peer.Uid)
+	}
+	return nil
+}

@@ -1,0 +1,103 @@
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/muster-gpu/muster/dtype"
+)
+
+// BenchAll is the Collective that stands for every other, one after another.
+const BenchAll = "all"
+
+const maxBenchSizes = 10_000
+
+// Bench describes a benchmark of a collective. Its settings mean what they do in nccl-tests,
+// whose flags the comments give.
+type Bench struct {
+	Collective string     `json:"collective"`
+	MinBytes   int64      `json:"min_bytes"`   // -b
+	MaxBytes   int64      `json:"max_bytes"`   // -e
+	StepFactor int        `json:"step_factor"` // -f: above 1 it multiplies the size, and StepBytes is unused
+	StepBytes  int64      `json:"step_bytes"`  // -i
+	Iterations int        `json:"iterations"`  // -n
+	Warmup     int        `json:"warmup"`      // -w
+	Op         string     `json:"op"`          // -o: sum, prod, min, max or avg
+	Type       dtype.Type `json:"type"`        // -d
+	Root       int        `json:"root"`        // -r
+	Checks     int        `json:"checks"`      // -c: how many calls at each size have their results checked
+}
+
+// DefaultBench returns the settings that hold where the user gives none.
+func DefaultBench(collective string) Bench {
+	return Bench{
+		Collective: collective,
+		MinBytes:   8,
+		MaxBytes:   32 << 20,
+		StepFactor: 2,
+		StepBytes:  1 << 20,
+		Iterations: 20,
+		Warmup:     5,
+		Op:         "sum",
+		Type:       dtype.Float32,
+		Checks:     1,
+	}
+}
+
+// BenchCollectives returns the names that Bench.Collective takes.
+func BenchCollectives() []string {
+	return []string{"allreduce", "broadcast"}
+}
+
+// Validate reports the first setting that is wrong.
+func (b *Bench) Validate() error {
+	return cmp.Or(
+		benchChoice("collective", b.Collective, BenchCollectives()),
+		benchChoice("reduction (-o)", b.Op, []string{"sum", "prod", "min", "max", "avg"}),
+		b.validateNumbers(),
+	)
+}
+
+func (b *Bench) validateNumbers() error {
+	switch {
+	case !b.Type.Valid():
+		return errors.New("the benchmark has no element type; set one with -d")
+	case b.MinBytes < 0 || b.MinBytes > b.MaxBytes:
+		return fmt.Errorf("the first size (-b %d) must lie between 0 and the last (-e %d)", b.MinBytes, b.MaxBytes)
+	case b.StepFactor < 0 || b.StepFactor <= 1 && b.StepBytes <= 0:
+		return errors.New("the sizes never grow; give -f above 1, or -i above 0")
+	case b.StepFactor <= 1 && (b.MaxBytes-b.MinBytes)/b.StepBytes >= maxBenchSizes:
+		return fmt.Errorf("a step of %d bytes gives more than %d sizes; raise -i, or use -f", b.StepBytes, maxBenchSizes)
+	case b.Iterations < 1:
+		return fmt.Errorf("-n %d: a benchmark needs at least 1 iteration", b.Iterations)
+	case b.Warmup < 0 || b.Checks < 0 || b.Root < 0:
+		return errors.New("-w, -c and -r cannot be negative")
+	}
+	return nil
+}
+
+// Sizes returns the sizes in bytes that a valid Bench measures.
+func (b *Bench) Sizes() []int64 {
+	var sizes []int64
+	for size := b.MinBytes; ; {
+		sizes = append(sizes, size)
+		switch factor := int64(b.StepFactor); {
+		case factor > 1 && size < b.MaxBytes && size <= b.MaxBytes/factor:
+			size = max(size*factor, 1)
+		case factor <= 1 && size <= b.MaxBytes-b.StepBytes:
+			size += b.StepBytes
+		default:
+			return sizes
+		}
+	}
+}
+
+func benchChoice(what, value string, known []string) error {
+	if slices.Contains(known, value) {
+		return nil
+	}
+	return fmt.Errorf("unknown %s %q; use one of %s", what, value, strings.Join(known, ", "))
+}
