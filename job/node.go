@@ -1,0 +1,44 @@
+package job
+
+// NodeState says whether a node takes jobs.
+type NodeState string
+
+// The states of a node.
+const (
+	NodeReady    NodeState = "ready"
+	NodeDraining NodeState = "draining" // takes no new job
+	NodeLost     NodeState = "lost"
+	NodeLeft     NodeState = "left"
+)
+
+// Node is what one node offers to jobs, and how much of that is reserved.
+type Node struct {
+	Name    string    `json:"name"`
+	State   NodeState `json:"state"`
+	Version string    `json:"version"`
+	// Address is the IP address at which its ranks are reached.
+	Address      string `json:"address"`
+	CPUs         int    `json:"cpus"`
+	CPUsReserved int    `json:"cpus_reserved"`
+	// Devices holds the node's GPUs, and one device of kind CPU whose budget is the host memory.
+	Devices []Device `json:"devices"`
+}
+
+// Device is a GPU, or a node's CPUs and host memory.
+type Device struct {
+	Kind            Choice `json:"kind"`
+	Name            string `json:"name"`
+	UUID            string `json:"uuid"`
+	MemoryBudget    int64  `json:"memory_budget"`
+	MemoryReserved  int64  `json:"memory_reserved"`
+	Streams         int    `json:"streams"`
+	StreamsReserved int    `json:"streams_reserved"`
+	// SMs counts those that can be dealt out to partitions, which come in multiples of SMGranularity.
+	SMs           int `json:"sms"`
+	SMGranularity int `json:"sm_granularity"`
+	SMsReserved   int `json:"sms_reserved"`
+	// Generation rises each time the device's worker is replaced.
+	Generation int `json:"generation"`
+	// Unhealthy says why the device takes no jobs, and is otherwise empty.
+	Unhealthy string `json:"unhealthy"`
+}

@@ -1,0 +1,139 @@
+package job
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/muster-gpu/muster/internal/bytesize"
+)
+
+// Setting is a key of the job file that is also a flag, spelled with - for _.
+type Setting struct {
+	Key   string
+	Value string // stands for the value in help; empty for a switch, which is true or false
+	Usage string
+
+	set func(*Spec, string) error
+}
+
+// Settings lists the keys that Set takes.
+func Settings() []Setting { return slices.Clone(settings) }
+
+// Set parses value into the field that key names. Each call for "env" adds a variable.
+// The error describes the value, and leaves it to the caller to name the key or flag.
+func (s *Spec) Set(key, value string) error {
+	for _, setting := range settings {
+		if setting.Key == key {
+			return setting.set(s, value)
+		}
+	}
+	return fmt.Errorf("unknown setting %q", key)
+}
+
+var settings = []Setting{
+	{"name", "NAME", "the job's name", func(s *Spec, v string) error { s.Name = v; return nil }},
+	{"nnodes", "N", "nodes (default 1)", func(s *Spec, v string) error { return setCount(&s.Nodes, v, 1) }},
+	{"nproc_per_node", "N", "ranks on each node, or gpu for one on each GPU (default: one for each GPU asked for, else 1)", setProcs},
+	{"gpus_per_node", "N", "GPUs on each node (default: commands 0, kernel jobs 1, benchmarks all)", func(s *Spec, v string) error {
+		s.GPUsPerNode = new(0)
+		return setCount(s.GPUsPerNode, v, 0)
+	}},
+	{"device", "KIND", "auto, gpu or cpu, for kernel jobs and benchmarks; auto takes GPUs if the cluster has any", setDevice},
+	{"gpu_memory", "SIZE", "share each GPU, and take this much of its memory", func(s *Spec, v string) error { return setSize(&s.GPUMemory, v) }},
+	{"sms", "N", "share each GPU, and take this many of its SMs", func(s *Spec, v string) error { return setCount(&s.SMs, v, 1) }},
+	{"streams", "N", "streams on each device (default: all, or 2 on a shared GPU)", func(s *Spec, v string) error { return setCount(&s.Streams, v, 1) }},
+	{"cpus_per_rank", "N", "CPU slots for each rank (default: its GPUs' part of the node, else 1)", func(s *Spec, v string) error { return setCount(&s.CPUsPerRank, v, 1) }},
+	{"memory", "SIZE", "host memory on each node (default: its part of the node)", func(s *Spec, v string) error { return setSize(&s.Memory, v) }},
+	{"max_restarts", "N", "start the job again this often after a rank fails", func(s *Spec, v string) error { return setCount(&s.MaxRestarts, v, 0) }},
+	{"no_requeue", "", "fail when a node is lost, instead of running again", func(s *Spec, v string) error { return setSwitch(&s.NoRequeue, v) }},
+	{"grace", "DURATION", "wait between SIGTERM and SIGKILL (default 30s)", func(s *Spec, v string) error {
+		grace, err := ParseDuration(v)
+		s.Grace = &grace
+		return err
+	}},
+	{"wait_for_nodes", "", "queue the job even if today's nodes could never hold it", func(s *Spec, v string) error { return setSwitch(&s.WaitForNodes, v) }},
+	{"chdir", "DIR", "run the command in this directory on the nodes (default: the current one)", func(s *Spec, v string) error { s.Chdir = v; return nil }},
+	{"env", "K[=V]", "set a variable for the ranks, or pass on your own", func(s *Spec, v string) error { s.Env = append(s.Env, v); return nil }},
+	{"export", "all|none", "whether ranks inherit your environment (default all)", setExport},
+}
+
+func setCount(field *int, text string, least int) error {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < least {
+		return fmt.Errorf("%q is not a whole number of %d or more", text, least)
+	}
+	*field = n
+	return nil
+}
+
+func setSize(field *int64, text string) (err error) {
+	if *field, err = bytesize.Parse(text); err == nil && *field == 0 {
+		return errors.New("the size must be above 0")
+	}
+	return err
+}
+
+func setSwitch(field *bool, text string) error {
+	switch strings.ToLower(text) {
+	case "true", "yes", "on":
+		*field = true
+	case "false", "no", "off":
+		*field = false
+	default:
+		return fmt.Errorf("%q is neither true nor false", text)
+	}
+	return nil
+}
+
+func setProcs(s *Spec, text string) error {
+	if strings.EqualFold(text, "gpu") {
+		s.ProcsPerNode = EachGPU
+		return nil
+	}
+	if err := setCount(&s.ProcsPerNode, text, 1); err != nil {
+		return fmt.Errorf("%w, nor gpu", err)
+	}
+	return nil
+}
+
+func setDevice(s *Spec, text string) error {
+	switch choice := Choice(strings.ToLower(text)); choice {
+	case "auto":
+		s.Device = Auto
+	case GPU, CPU:
+		s.Device = choice
+	default:
+		return fmt.Errorf("%q is not auto, gpu or cpu", text)
+	}
+	return nil
+}
+
+func setExport(s *Spec, text string) error {
+	s.ExportNone = strings.EqualFold(text, "none")
+	if !s.ExportNone && !strings.EqualFold(text, "all") {
+		return fmt.Errorf("%q is neither all nor none", text)
+	}
+	return nil
+}
+
+// ParseDuration reads a duration as time.ParseDuration does, and also days, as in "2d" or "1d12h".
+// It refuses a negative one.
+func ParseDuration(text string) (time.Duration, error) {
+	days, rest, hasDays := strings.Cut(text, "d")
+	if !hasDays {
+		days, rest = "0", text
+	} else if rest == "" {
+		rest = "0s"
+	}
+	whole, errDays := time.ParseDuration(days + "h")
+	part, errRest := time.ParseDuration(rest)
+	const most = 100 * 365 * 24 * time.Hour
+	if errDays != nil || errRest != nil || strings.Trim(days, "0123456789.") != "" || part < 0 || part > most || whole > most/24 {
+		return 0, fmt.Errorf("%q is not a duration; write one with its unit, like 30s, 90m or 2d", text)
+	}
+	return 24*whole + part, nil
+}

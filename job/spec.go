@@ -1,0 +1,186 @@
+// Package job holds the one description of a job, which command lines, job files and
+// Go programs all fill in, and what a cluster reports about its jobs and nodes.
+package job
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+	"unicode"
+	"unicode/utf8"
+)
+
+// Spec describes a job. Exactly one of Command, Kernel and Bench is set.
+// The zero value of every other field stands for its default.
+type Spec struct {
+	Name string `json:"name,omitempty"`
+
+	Command []string `json:"command,omitempty"` // a process for each rank
+	Kernel  *Kernel  `json:"kernel,omitempty"`
+	Bench   *Bench   `json:"bench,omitempty"`
+
+	Nodes        int    `json:"nnodes,omitempty"`
+	ProcsPerNode int    `json:"nproc_per_node,omitempty"` // a number, or EachGPU
+	GPUsPerNode  *int   `json:"gpus_per_node,omitempty"`  // by default commands 0, kernel jobs 1, benchmarks all
+	Device       Choice `json:"device,omitempty"`
+
+	// GPUMemory or SMs make the job share its GPUs with others.
+	GPUMemory int64 `json:"gpu_memory,omitempty"`
+	SMs       int   `json:"sms,omitempty"`
+	Streams   int   `json:"streams,omitempty"`
+
+	CPUsPerRank int   `json:"cpus_per_rank,omitempty"`
+	Memory      int64 `json:"memory,omitempty"` // host memory on each node
+
+	MaxRestarts  int            `json:"max_restarts,omitempty"`
+	NoRequeue    bool           `json:"no_requeue,omitempty"`
+	Grace        *time.Duration `json:"grace,omitempty"` // between SIGTERM and SIGKILL
+	WaitForNodes bool           `json:"wait_for_nodes,omitempty"`
+
+	Chdir      string   `json:"chdir,omitempty"`       // by default the submitter's directory
+	Env        []string `json:"env,omitempty"`         // K=V, or K for the submitter's value
+	ExportNone bool     `json:"export_none,omitempty"` // inherit only what Env names
+}
+
+// EachGPU as ProcsPerNode asks for one rank on each GPU. Unless GPUsPerNode
+// says otherwise, the job then takes all the GPUs of its nodes.
+const EachGPU = -1
+
+// Choice says which kind of device a kernel job or a benchmark runs on.
+type Choice string
+
+// The choices of device.
+const (
+	Auto Choice = ""    // GPUs if the cluster has any
+	GPU  Choice = "gpu" // never falls back
+	CPU  Choice = "cpu"
+)
+
+const (
+	defaultGrace  = 30 * time.Second
+	maxNameLength = 128
+	maxRanks      = 4096
+)
+
+// InvalidError marks a fault in the job itself: sending it again would not help.
+type InvalidError struct{ Err error }
+
+func (e *InvalidError) Error() string { return e.Err.Error() }
+func (e *InvalidError) Unwrap() error { return e.Err }
+
+// GracePeriod returns Grace, or its default.
+func (s *Spec) GracePeriod() time.Duration {
+	if s.Grace == nil {
+		return defaultGrace
+	}
+	return *s.Grace
+}
+
+// NeedsGPU reports whether the job asks for GPUs, whatever the cluster has.
+func (s *Spec) NeedsGPU() bool {
+	return s.Device == GPU || s.ProcsPerNode == EachGPU || s.SharesGPU() || s.GPUsPerNode != nil && *s.GPUsPerNode > 0
+}
+
+// PrefersGPU reports whether the job takes GPUs from a cluster that has any.
+func (s *Spec) PrefersGPU() bool {
+	return s.NeedsGPU() || len(s.Command) == 0 && s.Device == Auto && s.GPUsPerNode == nil
+}
+
+// SharesGPU reports whether the job takes only a part of each of its GPUs.
+func (s *Spec) SharesGPU() bool { return s.GPUMemory > 0 || s.SMs > 0 }
+
+// Validate returns an *InvalidError if no cluster could run the job.
+func (s *Spec) Validate() error {
+	for _, check := range []func() error{s.checkWork, s.checkRanges, s.checkDevices, s.checkText} {
+		if err := check(); err != nil {
+			return &InvalidError{Err: err}
+		}
+	}
+	return nil
+}
+
+func (s *Spec) checkWork() error {
+	kinds := 0
+	for _, given := range []bool{len(s.Command) > 0, s.Kernel != nil, s.Bench != nil} {
+		if given {
+			kinds++
+		}
+	}
+	switch {
+	case kinds == 0:
+		return errors.New("the job has nothing to run; give it a command, or kernels and steps")
+	case kinds > 1:
+		return errors.New("a job is a command, a kernel job or a benchmark, not several of them")
+	case s.Bench != nil:
+		return s.Bench.Validate()
+	case len(s.Command) > 0 && s.Command[0] == "":
+		return errors.New("the command's name is empty")
+	}
+	return nil
+}
+
+func (s *Spec) checkRanges() error {
+	procs := s.ProcsPerNode
+	if procs == EachGPU {
+		procs = 1
+	}
+	gpus := *cmp.Or(s.GPUsPerNode, new(0))
+	for _, field := range []struct {
+		flag        string
+		value, most int64
+	}{
+		{"nnodes", int64(s.Nodes), maxRanks}, {"nproc-per-node", int64(procs), maxRanks}, {"gpus-per-node", int64(gpus), maxRanks},
+		{"gpu-memory", s.GPUMemory, 1 << 50}, {"sms", int64(s.SMs), 1 << 20}, {"streams", int64(s.Streams), 1 << 20},
+		{"cpus-per-rank", int64(s.CPUsPerRank), 1 << 20}, {"memory", s.Memory, 1 << 50}, {"max-restarts", int64(s.MaxRestarts), 1 << 20},
+	} {
+		if field.value < 0 || field.value > field.most {
+			return fmt.Errorf("--%s is %d; it must be from 0 to %d", field.flag, field.value, field.most)
+		}
+	}
+	if ranks := max(s.Nodes, 1) * cmp.Or(procs, gpus); ranks > maxRanks {
+		return fmt.Errorf("the job has %d ranks; the limit is %d", ranks, maxRanks)
+	}
+	if s.GracePeriod() < 0 {
+		return errors.New("--grace is negative")
+	}
+	return nil
+}
+
+func (s *Spec) checkDevices() error {
+	isCommand := len(s.Command) > 0
+	noGPU := s.Device == CPU || s.GPUsPerNode != nil && *s.GPUsPerNode == 0
+	switch {
+	case s.Device != Auto && s.Device != GPU && s.Device != CPU:
+		return fmt.Errorf("--device is %q; use auto, gpu or cpu", string(s.Device))
+	case isCommand && s.Device != Auto:
+		return errors.New("--device is for kernel jobs and benchmarks; give a command its GPUs with --gpus-per-node")
+	case isCommand && s.SMs > 0:
+		return errors.New("--sms is for kernel jobs and benchmarks: processes take turns on a GPU, so SMs cannot be set aside for a command")
+	case noGPU && s.NeedsGPU():
+		return errors.New("the job asks both for GPUs and for none; check --device, --gpus-per-node, --nproc-per-node, --gpu-memory and --sms")
+	case isCommand && s.Streams > 0 && !s.NeedsGPU():
+		return errors.New("--streams is a share of a GPU, and the command asks for none; add --gpus-per-node")
+	case !isCommand && s.GPUsPerNode != nil && s.ProcsPerNode > 0 && s.ProcsPerNode < *s.GPUsPerNode:
+		return fmt.Errorf("each rank uses one GPU, so %d ranks on a node would leave some of its %d GPUs idle; raise --nproc-per-node", s.ProcsPerNode, *s.GPUsPerNode)
+	}
+	return nil
+}
+
+func (s *Spec) checkText() error {
+	if len(s.Name) > maxNameLength || !utf8.ValidString(s.Name) || strings.ContainsFunc(s.Name, unicode.IsControl) {
+		return fmt.Errorf("a job's name has at most %d bytes of printable text", maxNameLength)
+	}
+	for _, text := range append(append([]string{s.Chdir}, s.Command...), s.Env...) {
+		if strings.ContainsRune(text, 0) {
+			return errors.New("an argument, directory or variable of the job holds a NUL byte")
+		}
+	}
+	for _, variable := range s.Env {
+		if variable == "" || variable[0] == '=' {
+			return errors.New("--env needs a name: write K=V, or K to pass on your own value")
+		}
+	}
+	return nil
+}

@@ -1,0 +1,75 @@
+package job
+
+import "time"
+
+// State is where a job stands. A restart goes back from Running to Queued.
+type State string
+
+// The states of a job.
+const (
+	Queued    State = "queued"
+	Running   State = "running"
+	Succeeded State = "succeeded"
+	Failed    State = "failed"
+	Cancelled State = "cancelled"
+)
+
+// Ended reports whether the job will never run again.
+func (s State) Ended() bool { return s == Succeeded || s == Failed || s == Cancelled }
+
+// Kind says what a job runs.
+type Kind string
+
+// The kinds of job.
+const (
+	CommandJob Kind = "command"
+	KernelJob  Kind = "kernel"
+	BenchJob   Kind = "bench"
+)
+
+// ExitOther is the exit code of a job that did not succeed although no rank of it failed.
+const ExitOther = 125
+
+// Status is what the cluster knows of a job. Times are by the coordinator's clock.
+type Status struct {
+	ID    string `json:"id"`
+	Name  string `json:"name"`
+	User  string `json:"user"`
+	Kind  Kind   `json:"kind"`
+	State State  `json:"state"`
+	// Reason says why the job waits, is being stopped, or did not succeed.
+	Reason string `json:"reason"`
+	// Attempt counts from 0.
+	Attempt int `json:"attempt"`
+	// ExitCode is set once the job has ended: 0, the code of the rank that failed first, or ExitOther.
+	ExitCode *int `json:"exit_code"`
+
+	Submitted time.Time  `json:"submitted"`
+	Started   *time.Time `json:"started"`
+	Ended     *time.Time `json:"ended"`
+
+	// Ranks and Grants are those of the current or final attempt. A queued job has none.
+	Ranks  []Rank  `json:"ranks"`
+	Grants []Grant `json:"grants"`
+	// Failure is what ended the latest attempt that went wrong. A job that succeeded has none.
+	Failure *Failure `json:"failure"`
+}
+
+// Rank is one member of a job's gang.
+type Rank struct {
+	Rank int    `json:"rank"`
+	Node string `json:"node"`
+	// Device is "cpu", or "cuda:N" among the job's GPUs on that node.
+	Device string `json:"device"`
+	// PID is 0 until the rank has started. The ranks of a kernel job have their device worker's.
+	PID int `json:"pid"`
+	// ExitCode is 128 + the signal's number for a rank that a signal ended.
+	ExitCode *int `json:"exit_code"`
+}
+
+// Failure names the rank that failed first, or the first rank of a lost node.
+type Failure struct {
+	Rank    int    `json:"rank"`
+	Node    string `json:"node"`
+	Message string `json:"message"`
+}
