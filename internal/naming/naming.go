@@ -1,0 +1,86 @@
+// Package naming matches the names that people type against the names that exist.
+package naming
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const maxListed = 20
+
+// Index returns the place of name among known, or -1. An exact match wins. Otherwise case
+// and the marks between words do not count, provided that only one name then matches.
+func Index(name string, known []string) int {
+	if i := slices.Index(known, name); i >= 0 {
+		return i
+	}
+	found, folded := -1, fold(name)
+	for i, candidate := range known {
+		if fold(candidate) != folded {
+			continue
+		}
+		if found >= 0 {
+			return -1
+		}
+		found = i
+	}
+	return found
+}
+
+// Find is Index with an error that calls the name a kind, and suggests what was meant.
+func Find(kind, name string, known []string) (int, error) {
+	if i := Index(name, known); i >= 0 {
+		return i, nil
+	}
+	return -1, fmt.Errorf("unknown %s %q; %s", kind, name, Suggest(name, known))
+}
+
+// Suggest offers the known name that is nearest to name, or else lists them.
+func Suggest(name string, known []string) string {
+	typed := []rune(fold(name))
+	nearest, least := "", min(len(typed)/3+1, len(typed)-1, 3)+1
+	for _, candidate := range known {
+		if d := distance(typed, []rune(fold(candidate))); d < least {
+			nearest, least = candidate, d
+		}
+	}
+	switch {
+	case nearest != "":
+		return fmt.Sprintf("did you mean %q?", nearest)
+	case len(known) == 0:
+		return "there are none"
+	case len(known) > maxListed:
+		return fmt.Sprintf("use one of %s and %d more", strings.Join(known[:maxListed], ", "), len(known)-maxListed)
+	}
+	return "use one of " + strings.Join(known, ", ")
+}
+
+func fold(name string) string {
+	return strings.Map(func(r rune) rune {
+		if r == '_' || r == '-' || unicode.IsSpace(r) {
+			return -1
+		}
+		return unicode.ToLower(r)
+	}, name)
+}
+
+// distance counts the insertions, deletions and replacements that turn a into b.
+func distance(a, b []rune) int {
+	row := make([]int, len(b)+1)
+	for j := range row {
+		row[j] = j
+	}
+	for i := range a {
+		diagonal := row[0]
+		row[0] = i + 1
+		for j := range b {
+			if a[i] != b[j] {
+				diagonal++
+			}
+			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+		}
+	}
+	return row[len(b)]
+}

@@ -1,0 +1,107 @@
+package job
+
+import (
+	"fmt"
+	"maps"
+	"path/filepath"
+	"slices"
+
+	"github.com/muster-gpu/muster/internal/naming"
+)
+
+// Kernel is the part of a job that needs no host program: every rank runs Steps on its shard of Arrays.
+// It mirrors the job file. Its numbers are text, because each may be arithmetic such as "points.rows // 2".
+type Kernel struct {
+	// File is the job file. Relative paths start from its folder, and errors name it.
+	File    string            `json:"file,omitempty"`
+	Sources []string          `json:"sources,omitempty"` // .cu, .ptx or .cubin files
+	Params  map[string]string `json:"params,omitempty"`
+	Arrays  []KernelArray     `json:"arrays,omitempty"`
+	Steps   []KernelStep      `json:"steps,omitempty"`
+	Outputs map[string]string `json:"outputs,omitempty"` // a file name for each array to keep
+}
+
+// KernelArray declares an array, which is read from File, or else has Shape and is filled with Fill.
+type KernelArray struct {
+	Name     string   `json:"name"`
+	Line     int      `json:"line,omitempty"` // in the job file
+	Type     string   `json:"dtype,omitempty"`
+	Shape    []string `json:"shape,omitempty"` // with File, it reshapes what is read
+	Fill     string   `json:"fill,omitempty"`
+	Shard    bool     `json:"shard,omitempty"`
+	Resident bool     `json:"resident,omitempty"` // never streamed
+
+	File      string   `json:"file,omitempty"`
+	OnNodes   bool     `json:"on_nodes,omitempty"`  // File is a path that the nodes read in place
+	Tensor    string   `json:"tensor,omitempty"`    // of a safetensors file
+	Columns   []string `json:"columns,omitempty"`   // of a table: names, numbers from 1, or ranges such as "2-5"
+	Header    *bool    `json:"header,omitempty"`    // whether a table names its columns; nil finds out
+	Delimiter string   `json:"delimiter,omitempty"` // between a table's cells; empty finds out
+	Decimal   string   `json:"decimal,omitempty"`   // a table's decimal mark; empty finds out
+}
+
+// KernelStep is one step. The first field of exactly one of its groups is set.
+type KernelStep struct {
+	Line int `json:"line,omitempty"` // in the job file
+
+	Kernel  string   `json:"kernel,omitempty"`
+	Threads string   `json:"threads,omitempty"`
+	Grid    []string `json:"grid,omitempty"`
+	Block   []string `json:"block,omitempty"`
+	Shared  string   `json:"shared,omitempty"`
+	Args    []string `json:"args,omitempty"` // arrays and values; "float32: 2" spells a value's type
+
+	Zero []string `json:"zero,omitempty"`
+
+	Allreduce []string `json:"allreduce,omitempty"`
+	Op        string   `json:"op,omitempty"`
+
+	Broadcast []string `json:"broadcast,omitempty"`
+	Root      string   `json:"root,omitempty"`
+
+	Allgather string `json:"allgather,omitempty"`
+	Into      string `json:"into,omitempty"`
+
+	Print []string `json:"print,omitempty"`
+
+	Repeat          string       `json:"repeat,omitempty"`
+	Steps           []KernelStep `json:"steps,omitempty"`
+	Until           string       `json:"until,omitempty"` // the loop ends once this array's one element is under Below
+	Below           string       `json:"below,omitempty"`
+	CheckpointEvery string       `json:"checkpoint_every,omitempty"`
+}
+
+// SetParam gives a declared param another number.
+func (k *Kernel) SetParam(name, value string) error {
+	names := slices.Sorted(maps.Keys(k.Params))
+	i, err := naming.Find("param", name, names)
+	if err != nil {
+		return fmt.Errorf("set %s=%s: %w", name, value, err)
+	}
+	k.Params[names[i]] = value
+	return nil
+}
+
+// SetInput reads a declared array from another file. A relative path starts from the working directory.
+func (k *Kernel) SetInput(array, file string) error {
+	names := make([]string, len(k.Arrays))
+	for i := range k.Arrays {
+		names[i] = k.Arrays[i].Name
+	}
+	i, err := naming.Find("array", array, names)
+	if err != nil {
+		return fmt.Errorf("input %s=%s: %w", array, file, err)
+	}
+	if file == "" {
+		return fmt.Errorf("input %s: name a file, as in %[1]s=data.npy", array)
+	}
+	if file, err = filepath.Abs(file); err != nil {
+		return err
+	}
+	declared := &k.Arrays[i]
+	if declared.File == "" {
+		declared.Shape, declared.Fill = nil, ""
+	}
+	declared.File = file
+	return nil
+}
