@@ -5,6 +5,7 @@ import (
 	"maps"
 	"path/filepath"
 	"slices"
+	"time"
 
 	"github.com/muster-gpu/muster/internal/naming"
 )
@@ -76,7 +77,7 @@ func (k *Kernel) SetParam(name, value string) error {
 	names := slices.Sorted(maps.Keys(k.Params))
 	i, err := naming.Find("param", name, names)
 	if err != nil {
-		return fmt.Errorf("set %s=%s: %w", name, value, err)
+		return &InvalidError{Err: fmt.Errorf("set %s=%s: %w", name, value, err)}
 	}
 	k.Params[names[i]] = value
 	return nil
@@ -90,10 +91,10 @@ func (k *Kernel) SetInput(array, file string) error {
 	}
 	i, err := naming.Find("array", array, names)
 	if err != nil {
-		return fmt.Errorf("input %s=%s: %w", array, file, err)
+		return &InvalidError{Err: fmt.Errorf("input %s=%s: %w", array, file, err)}
 	}
 	if file == "" {
-		return fmt.Errorf("input %s: name a file, as in %[1]s=data.npy", array)
+		return &InvalidError{Err: fmt.Errorf("input %s: name a file, as in %[1]s=data.npy", array)}
 	}
 	if file, err = filepath.Abs(file); err != nil {
 		return err
@@ -104,4 +105,12 @@ func (k *Kernel) SetInput(array, file string) error {
 	}
 	declared.File = file
 	return nil
+}
+
+// Timing is the time that one rank of a kernel job spent on one kind of work.
+type Timing struct {
+	Phase string        `json:"phase"`          // "join", "compile", "transfer", "kernel", "collective" or "checkpoint"
+	Name  string        `json:"name,omitempty"` // of the kernel or the collective
+	Calls int64         `json:"calls"`
+	Time  time.Duration `json:"time"` // in JSON, nanoseconds
 }
