@@ -1,0 +1,110 @@
+package cluster
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+)
+
+const (
+	natsDialTimeout   = 3 * time.Second
+	natsWriteTimeout  = 5 * time.Second
+	natsPingInterval  = time.Second
+	natsMissedPings   = 3
+	natsReconnectWait = 100 * time.Millisecond // and as much again at random
+)
+
+var errNoServer = errors.New("no coordinator's NATS server is known")
+
+// Connect opens a NATS connection with mutual TLS. It tries each of the servers (host:port) once, and fails if
+// none will do. From then on the connection reconnects for ever, and gives up a silent server in about 4 s.
+//
+// servers is called before each try, and must not use the connection. When it returns nothing, its last
+// list stands. options override the defaults. ctx bounds only the call.
+func Connect(ctx context.Context, token Token, servers func() []string, options ...nats.Option) (*nats.Conn, error) {
+	if token == (Token{}) {
+		return nil, errNoToken
+	}
+	dialer := &natsDialer{servers: servers, ctx: ctx, known: distinct(servers())}
+	options = append([]nats.Option{
+		nats.Secure(token.ClientTLS()),
+		nats.SetCustomDialer(dialer),
+		nats.SkipHostLookup(),
+		nats.IgnoreDiscoveredServers(),
+		nats.Timeout(natsDialTimeout),
+		nats.FlusherTimeout(natsWriteTimeout),
+		nats.ReconnectOnFlusherError(),
+		nats.PingInterval(natsPingInterval),
+		nats.MaxPingsOutstanding(natsMissedPings),
+		nats.MaxReconnects(-1),
+		nats.ReconnectWait(natsReconnectWait),
+		nats.ReconnectJitter(natsReconnectWait, natsReconnectWait),
+	}, options...)
+
+	var failures []error
+	for range len(dialer.known) {
+		conn, err := nats.Connect("tls://"+certificateName, options...) // the dialer picks the real address
+		if err == nil {
+			dialer.release()
+			return conn, nil
+		}
+		failures = append(failures, explain(dialer.last, cmp.Or(ctx.Err(), dialer.failure, err)))
+		if ctx.Err() != nil {
+			break
+		}
+	}
+	return nil, cmp.Or(errors.Join(failures...), errNoServer)
+}
+
+// natsDialer gives each try to the next server, so that one that accepts and then hangs is passed over.
+type natsDialer struct {
+	servers func() []string
+
+	mu      sync.Mutex
+	ctx     context.Context // Connect's, until it returns
+	untie   func() bool     // frees the last connection from ctx
+	known   []string
+	last    string // the server last dialled
+	failure error  // of that dial, which nats.go would reduce to "no servers"
+}
+
+func (d *natsDialer) Dial(network, _ string) (net.Conn, error) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if current := d.servers(); len(current) > 0 {
+		d.known = distinct(current)
+	}
+	d.last = d.known[(slices.Index(d.known, d.last)+1)%len(d.known)]
+	conn, err := (&net.Dialer{Timeout: natsDialTimeout}).DialContext(d.ctx, network, d.last)
+	if d.failure = err; err != nil {
+		return nil, err
+	}
+	tied := closeWith(d.ctx, conn)
+	d.untie = tied.untie
+	return tied, nil
+}
+
+func (d *natsDialer) release() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.ctx = context.Background()
+	if d.untie != nil {
+		d.untie()
+	}
+}
+
+// distinct keeps the first of each address. Two runs of one coordinator may both be listed.
+func distinct(addrs []string) (kept []string) {
+	for _, addr := range addrs {
+		if !slices.Contains(kept, addr) {
+			kept = append(kept, addr)
+		}
+	}
+	return kept
+}

@@ -1,0 +1,95 @@
+package cluster
+
+import (
+	"context"
+	"errors"
+	"net"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+)
+
+func startNATS(t *testing.T, token Token) *server.Server {
+	t.Helper()
+	s, err := server.NewServer(&server.Options{
+		Host: "127.0.0.1", Port: server.RANDOM_PORT, NoSigs: true, NoLog: true,
+		TLSConfig: token.ServerTLS(), TLSVerify: true, TLSTimeout: patience.Seconds(),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	s.Start()
+	t.Cleanup(func() { s.Shutdown(); s.WaitForShutdown() })
+	if !s.ReadyForConnections(patience) {
+		t.Fatal("NATS did not start")
+	}
+	return s
+}
+
+func fixed(addrs ...string) func() []string { return func() []string { return addrs } }
+
+// refusingAddr holds a port without listening on it, so that no other test can take it.
+func refusingAddr(t *testing.T) string {
+	t.Helper()
+	fd, err := syscall.Socket(syscall.AF_INET, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { syscall.Close(fd) })
+	if err := syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}); err != nil {
+		t.Fatal(err)
+	}
+	bound, err := syscall.Getsockname(fd)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return (&net.TCPAddr{IP: net.IPv4(127, 0, 0, 1), Port: bound.(*syscall.SockaddrInet4).Port}).String()
+}
+
+func TestConnectFollowsTheServers(t *testing.T) {
+	t.Parallel()
+	first, second := startNATS(t, testToken), startNATS(t, testToken)
+	var servers atomic.Pointer[[]string]
+	refusing := refusingAddr(t)
+	servers.Store(&[]string{refusing, refusing, first.Addr().String()})
+	reconnected := make(chan string, 8)
+	ctx, cancel := context.WithCancel(t.Context())
+	conn, err := Connect(ctx, testToken, func() []string { return *servers.Load() },
+		nats.ReconnectHandler(func(conn *nats.Conn) { reconnected <- conn.ConnectedServerId() }))
+	cancel()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	if err := conn.Flush(); err != nil || conn.ConnectedServerId() != first.ID() {
+		t.Fatalf("the connection did not outlive Connect's context: %v", err)
+	}
+
+	servers.Store(&[]string{second.Addr().String()})
+	first.Shutdown()
+	select {
+	case id := <-reconnected:
+		if id != second.ID() {
+			t.Errorf("reconnected to %s, want %s", id, second.ID())
+		}
+	case <-time.After(patience):
+		t.Fatal("no reconnection")
+	}
+}
+
+func TestConnectNamesTheCause(t *testing.T) {
+	t.Parallel()
+	for want, servers := range map[error]func() []string{
+		ErrWrongToken:        fixed(startNATS(t, NewToken()).Addr().String()),
+		syscall.ECONNREFUSED: fixed(refusingAddr(t)),
+		errNoServer:          fixed(),
+	} {
+		if _, err := Connect(t.Context(), testToken, servers); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+	}
+}
