@@ -214,3 +214,9 @@ func (r *Reader) Direct() bool {
 
 // Close closes the file.
 func (r *Reader) Close() error { return r.file.Close() }
+
+// HasHeader reports whether path is named as a file that Open need not read through.
+func HasHeader(path string) bool {
+	extension := filepath.Ext(path)
+	return strings.EqualFold(extension, ".npy") || strings.EqualFold(extension, ".safetensors")
+}

@@ -1,0 +1,158 @@
+package plan
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/muster-gpu/muster/dtype"
+	"github.com/muster-gpu/muster/internal/arrayfile"
+	"github.com/muster-gpu/muster/internal/blob"
+	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/job"
+)
+
+// UploadLimit bounds what one job sends through the coordinator.
+const UploadLimit = 4 << 30
+
+// Prepare checks all that can be checked without a compiler, uploads the job's inputs, and stores
+// the Program. A fault of the job is a *job.InvalidError. Progress hears of each block that is sent.
+func Prepare(ctx context.Context, kernel *job.Kernel, store blob.Store, progress ...func(sent, total int64)) (*Program, blob.Digest, error) {
+	d := draft{Program: &Program{Job: *kernel}}
+	defer d.close()
+	if err := d.open(); err != nil {
+		return nil, "", invalid(err)
+	}
+	var sent int64
+	for i, file := range d.files {
+		source := readerFunc(func(block []byte, offset int64) error {
+			if _, err := file.ReadAt(block, offset); err != nil {
+				return invalid(fmt.Errorf("array %q: %w", d.Inputs[i].Array, err))
+			}
+			sent += int64(len(block))
+			for _, report := range progress {
+				report(sent, d.total)
+			}
+			return nil
+		})
+		var err error
+		if d.Inputs[i].Content, err = Upload(ctx, store, source, file.Header); err != nil {
+			return nil, "", err
+		}
+	}
+	digest, err := put(ctx, store, d.Program, "program")
+	if err != nil {
+		return nil, "", err
+	}
+	return d.Program, digest, nil
+}
+
+// Check is Prepare with nothing sent: it reads every input through.
+func Check(ctx context.Context, kernel *job.Kernel) (*Program, error) {
+	program, _, err := Prepare(ctx, kernel, nowhere{})
+	return program, err
+}
+
+type nowhere struct{}
+
+func (nowhere) Put(context.Context, []byte) (blob.Digest, error) { return "", nil }
+func (nowhere) Get(context.Context, blob.Digest) ([]byte, error) { return nil, errors.ErrUnsupported }
+
+// draft is a Program whose inputs are open, but not yet sent.
+type draft struct {
+	*Program
+	files []*arrayfile.Reader // one for each of Inputs
+	total int64
+}
+
+func (d *draft) close() {
+	for _, file := range d.files {
+		file.Close()
+	}
+}
+
+func (d *draft) open() error {
+	for _, name := range d.Job.Sources {
+		source, err := readSource(d.locate(name))
+		if err != nil {
+			return fmt.Errorf("%s: kernels: %w", d.position(0), err)
+		}
+		d.Sources = append(d.Sources, source)
+	}
+	// With no file open yet, this finds the job's own mistakes before a long table is read.
+	if _, err := d.Layout(0, nil); err != nil {
+		return err
+	}
+	d.Job.Arrays = slices.Clone(d.Job.Arrays)
+	for i := range d.Job.Arrays {
+		if err := d.openInput(&d.Job.Arrays[i]); err != nil {
+			return fmt.Errorf("%s: array %q: %w", d.position(d.Job.Arrays[i].Line), d.Job.Arrays[i].Name, err)
+		}
+	}
+	_, err := d.Layout(0, nil)
+	return err
+}
+
+func (d *draft) openInput(array *job.KernelArray) (err error) {
+	if array.File == "" {
+		return nil
+	}
+	if array.File = d.locate(array.File); array.OnNodes {
+		array.File, err = filepath.Abs(array.File)
+		return err
+	}
+	// A table's size is known only once it has been read, so it is judged by that of its text.
+	if info, err := os.Stat(array.File); err == nil && !arrayfile.HasHeader(array.File) && info.Size() > UploadLimit {
+		return overLimit(info.Size())
+	}
+	file, err := OpenFile(array)
+	if err != nil {
+		return err
+	}
+	d.files, d.Inputs = append(d.files, file), append(d.Inputs, Input{Array: array.Name, Header: file.Header})
+	if d.total += file.Bytes(); d.total > UploadLimit {
+		return overLimit(d.total)
+	}
+	return nil
+}
+
+func overLimit(size int64) error {
+	return fmt.Errorf("the job would upload %s, over the limit of %s; put the file where the nodes can read it and set on_nodes: true",
+		bytesize.Format(size), bytesize.Format(UploadLimit))
+}
+
+// locate resolves a path of the job file, which may have been written on Windows.
+func (d *draft) locate(path string) string {
+	resolve := func(path string) string {
+		if filepath.IsAbs(path) {
+			return path
+		}
+		return filepath.Join(filepath.Dir(d.Job.File), path)
+	}
+	if _, err := os.Lstat(resolve(path)); err != nil {
+		path = strings.ReplaceAll(path, `\`, "/")
+	}
+	return resolve(path)
+}
+
+// OpenFile opens an array's file as its declaration says.
+func OpenFile(array *job.KernelArray) (*arrayfile.Reader, error) {
+	t, err := declaredType(array)
+	if err != nil {
+		return nil, err
+	}
+	return arrayfile.Open(array.File, arrayfile.Options{
+		Type: t, Tensor: array.Tensor, Columns: array.Columns, Header: array.Header, Delimiter: array.Delimiter, Decimal: array.Decimal,
+	})
+}
+
+func declaredType(array *job.KernelArray) (dtype.Type, error) {
+	if array.Type == "" {
+		return 0, nil
+	}
+	return dtype.Parse(array.Type)
+}

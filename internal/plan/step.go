@@ -1,0 +1,228 @@
+package plan
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/muster-gpu/muster/internal/arrayfile"
+	"github.com/muster-gpu/muster/internal/naming"
+	"github.com/muster-gpu/muster/job"
+)
+
+// maxPrinted bounds the elements of an array that a print step shows.
+const maxPrinted = 4096
+
+// Kind is what a step does. It is spelled as the key that names the step.
+type Kind string
+
+// The kinds of step.
+const (
+	Launch    Kind = "kernel"
+	Zero      Kind = "zero"
+	Allreduce Kind = "allreduce"
+	Broadcast Kind = "broadcast"
+	Allgather Kind = "allgather"
+	Print     Kind = "print"
+	Repeat    Kind = "repeat"
+)
+
+var ops = []string{"sum", "prod", "min", "max", "avg"}
+
+// Step is a step of a Layout.
+type Step struct {
+	Kind   Kind
+	Arrays []*Array // that it works on, each once; of an allgather, the source and then the target
+
+	Call *Call  // of a launch
+	Op   string // of an allreduce
+	Root *Value // of a broadcast
+	Loop *Loop  // of a repeat
+
+	position string
+}
+
+// Loop is what a repeat step does.
+type Loop struct {
+	Count           *Value
+	Steps           []*Step
+	Until           *Array // may be nil
+	Below           *Value
+	CheckpointEvery int64 // 0 for never
+}
+
+// Explain says which step an error is from.
+func (s *Step) Explain(err error) error {
+	if s.Call != nil {
+		return fmt.Errorf("%s: kernel %s: %w", s.position, s.Call.Kernel, err)
+	}
+	return fmt.Errorf("%s: %s: %w", s.position, s.Kind, err)
+}
+
+// Walk visits steps and all the steps within them, until visit fails.
+func Walk(steps []*Step, visit func(*Step) error) error {
+	for _, step := range steps {
+		if err := visit(step); err != nil {
+			return err
+		}
+		if step.Loop != nil {
+			if err := Walk(step.Loop.Steps, visit); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// steps resolves a list of steps. Within a loop, inLoop is onIteration.
+func (l *Layout) steps(declared []job.KernelStep, inLoop dependence) ([]*Step, error) {
+	steps := make([]*Step, len(declared))
+	for i := range declared {
+		step := &Step{position: l.program.position(declared[i].Line)}
+		err := l.resolveStep(step, &declared[i], inLoop)
+		if err != nil {
+			return nil, step.Explain(err)
+		}
+		if step.Loop != nil {
+			if step.Loop.Steps, err = l.steps(declared[i].Steps, onIteration); err != nil {
+				return nil, err
+			}
+		}
+		steps[i] = step
+	}
+	return steps, nil
+}
+
+func (l *Layout) resolveStep(s *Step, declared *job.KernelStep, inLoop dependence) error {
+	switch {
+	case declared.Kernel != "":
+		s.Kind = Launch
+		return l.resolveCall(s, declared, onRank|inLoop)
+	case declared.Zero != nil:
+		s.Kind = Zero
+		return l.resolveArrays(s, declared.Zero, nil)
+	case declared.Allreduce != nil:
+		s.Kind = Allreduce
+		i, err := naming.Find("op", cmp.Or(declared.Op, "sum"), ops)
+		if err != nil {
+			return err
+		}
+		s.Op = ops[i]
+		return l.resolveArrays(s, declared.Allreduce, checkWhole)
+	case declared.Broadcast != nil:
+		s.Kind = Broadcast
+		var err error
+		if s.Root, err = l.count(cmp.Or(declared.Root, "0"), inLoop); err != nil {
+			return fmt.Errorf("root: %w", err)
+		}
+		return l.resolveArrays(s, declared.Broadcast, checkWhole)
+	case declared.Allgather != "":
+		s.Kind = Allgather
+		return l.resolveAllgather(s, declared)
+	case declared.Print != nil:
+		s.Kind = Print
+		return l.resolveArrays(s, declared.Print, checkSmall)
+	case declared.Repeat != "":
+		s.Kind = Repeat
+		return l.resolveLoop(s, declared, inLoop)
+	}
+	s.Kind = "step"
+	return errors.New("it does nothing")
+}
+
+// count parses a value that is a count, and tries it as far as it is known.
+func (l *Layout) count(text string, allowed dependence) (*Value, error) {
+	v, err := l.value(text, allowed)
+	if err == nil && v.depends == 0 {
+		_, err = v.Count(Scope{})
+	}
+	return v, unlessUnknown(err)
+}
+
+func (l *Layout) resolveArrays(s *Step, names []string, check func(*Array) error) error {
+	for _, name := range names {
+		array, err := l.array(name)
+		if err == nil && check != nil {
+			err = check(array)
+		}
+		if err != nil {
+			return err
+		}
+		if slices.Contains(s.Arrays, array) {
+			return fmt.Errorf("%s is named twice", array.Name)
+		}
+		s.Arrays = append(s.Arrays, array)
+	}
+	return nil
+}
+
+func checkWhole(a *Array) error {
+	if a.Shard {
+		return fmt.Errorf("%s is sharded, and this needs an array that is whole on every rank", a.Name)
+	}
+	return nil
+}
+
+func checkSmall(a *Array) error {
+	if a.state == shaped && a.Shape.Len() > maxPrinted {
+		return fmt.Errorf("%s has %d elements, and at most %d are printed; make it an output", a.Name, a.Shape.Len(), maxPrinted)
+	}
+	return nil
+}
+
+func (l *Layout) resolveAllgather(s *Step, declared *job.KernelStep) error {
+	if declared.Into == "" {
+		return errors.New("it needs into, the array that receives the rows")
+	}
+	if err := cmp.Or(l.resolveArrays(s, []string{declared.Allgather}, nil), l.resolveArrays(s, []string{declared.Into}, checkWhole)); err != nil {
+		return err
+	}
+	from, into := s.Arrays[0], s.Arrays[1]
+	if from.Type != into.Type && from.Type != 0 && into.Type != 0 {
+		return fmt.Errorf("%s is %v, but %s is %v", from.Name, from.Type, into.Name, into.Type)
+	}
+	if from.state != shaped || into.state != shaped || !from.Shard && l.Size == 0 {
+		return nil
+	}
+	want := from.Shape
+	if !from.Shard {
+		want = append(arrayfile.Shape{int64(l.Size)}, want...)
+	}
+	if want.Len() != into.Shape.Len() {
+		return fmt.Errorf("gathering %s gives shape %v, but %s has %v", from.Name, want, into.Name, into.Shape)
+	}
+	return nil
+}
+
+func (l *Layout) resolveLoop(s *Step, declared *job.KernelStep, inLoop dependence) (err error) {
+	loop := &Loop{}
+	if s.Loop = loop; len(declared.Steps) == 0 {
+		return errors.New("it has no steps; indent them under its own steps key")
+	}
+	if loop.Count, err = l.count(declared.Repeat, inLoop); err != nil {
+		return err
+	}
+	if declared.CheckpointEvery != "" {
+		every, err := l.value(declared.CheckpointEvery, 0)
+		if err == nil {
+			loop.CheckpointEvery, err = every.Count(Scope{})
+		}
+		if unlessUnknown(err) != nil {
+			return fmt.Errorf("checkpoint_every: %w", err)
+		}
+	}
+	if declared.Until == "" {
+		return nil
+	}
+	if err := l.resolveArrays(s, []string{declared.Until}, checkWhole); err != nil {
+		return fmt.Errorf("until: %w", err)
+	}
+	if loop.Until = s.Arrays[0]; loop.Until.state == shaped && loop.Until.Shape.Len() != 1 {
+		return fmt.Errorf("until: %s has %d elements; it must have one", loop.Until.Name, loop.Until.Shape.Len())
+	}
+	if loop.Below, err = l.value(declared.Below, onIteration); err != nil {
+		return fmt.Errorf("until: %w", err)
+	}
+	return nil
+}
