@@ -1,0 +1,87 @@
+package compile
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const maxLog = 16 << 10
+
+// tidy returns a compiler's output without what only concerns our own headers and temporary files.
+func (t *tree) tidy(log string) string {
+	var kept []string
+	keep := true
+	for line := range strings.SplitSeq(strings.TrimRight(log, "\x00\n"), "\n") {
+		ours := strings.Contains(line, t.builtin) || strings.Contains(line, "<command-line>") ||
+			strings.Contains(line, "<built-in>") || strings.Contains(line, appendixName)
+		if !strings.HasPrefix(line, " ") { // an indented line quotes the source for the message above it
+			keep = !ours && !strings.HasPrefix(line, "Note #") // NVRTC lists every built-in overload
+			if _, message, isError := strings.Cut(line, "error: "); ours && isError {
+				kept = append(kept, "error: "+message)
+			}
+		}
+		if keep && !ours && line != "" {
+			kept = append(kept, line)
+		}
+	}
+	log = strings.NewReplacer(t.prefix(), "", t.top+"/", "").Replace(strings.Join(kept, "\n"))
+	if len(log) > maxLog {
+		log = strings.ToValidUTF8(log[:maxLog], "") + "\n(more messages follow)"
+	}
+	return log
+}
+
+var undefinedReference = regexp.MustCompile("undefined (reference to|symbol:) .*")
+
+// failure turns the output of a pass that failed into an Error.
+func (t *tree) failure(log string) *Error {
+	tidied := t.tidy(log)
+	if missing := undefinedReference.FindAllString(log, -1); missing != nil { // the rest is about our wrappers
+		slices.Sort(missing)
+		return &Error{t.source.name(), "error: " + strings.Join(slices.Compact(missing), "\nerror: ")}
+	}
+	if strings.Contains(log, appendixName) && len(t.source.Instances) == 0 {
+		tidied += "\nEach kernel must be reachable by name from the end of the file. " +
+			`If one is extern "C" inside a namespace, move it out or drop the extern "C".`
+	}
+	return &Error{t.source.name(), tidied}
+}
+
+// gpuOnly lists what the host's headers leave undeclared because CPUs have nothing like it.
+var gpuOnly = []struct {
+	what  string
+	names *regexp.Regexp
+}{
+	{"a warp-level function", regexp.MustCompile(`\b__((shfl|ballot|any|all|uni|match|reduce)\w*_sync|shfl\w*|ballot|syncwarp|activemask)\b`)},
+	{"inline PTX", regexp.MustCompile(`poisoned\W+(?:identifier\W+)?(_*asm_*)`)},
+	{"texture or surface memory", regexp.MustCompile(`\b(cuda(Texture|Surface)Object_t|(tex|surf)([123]D|Cubemap)\w*)\b`)},
+	{"tensor cores", regexp.MustCompile(`\b(nvcuda|wmma|mma\.h)\b`)},
+	{"thread groups", regexp.MustCompile(`\bcooperative_groups\b`)},
+	{"a library of the CUDA toolkit", regexp.MustCompile(`\b((cub|thrust|cuda|cutlass)/[\w/.]+|curand\w*\.h|cuda_pipeline\w*\.h)`)},
+	{"a function of the GPU's hardware", regexp.MustCompile(`\b(__(nanosleep|pipeline_\w+|cvta_\w+|is(Global|Shared|Local|Constant)|cluster\w+)|clock64)\b`)},
+}
+
+// nameGPUOnly adds a line for each feature among the host compiler's errors that only a GPU has.
+func nameGPUOnly(log string) string {
+	var notes []string
+	for line := range strings.SplitSeq(log, "\n") {
+		_, message, _ := strings.Cut(line, "error: ")
+		for _, feature := range gpuOnly {
+			name := feature.names.FindString(message)
+			if strings.HasPrefix(name, "poisoned") {
+				name = "asm"
+			}
+			note := fmt.Sprintf("%s (%s) exists only on a GPU", name, feature.what)
+			if name != "" && !slices.Contains(notes, note) {
+				notes = append(notes, note)
+			}
+		}
+	}
+	if len(notes) == 0 {
+		return log
+	}
+	return log + "\n" + strings.Join(notes, "\n") +
+		"\nRun this on a GPU, or put that code under #ifdef __CUDA_ARCH__ and give CPUs another way."
+}

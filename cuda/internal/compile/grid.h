@@ -1,0 +1,22 @@
+// Runs the blocks of a kernel that was compiled for this host.
+#pragma once
+#include "include/host/__muster/abi.h"
+
+typedef struct {
+  const muster_kernel *kernel;
+  muster_dim size, block_size;
+  void **args;
+  unsigned workers;  // how many threads will call muster_grid_work
+
+  // The rest starts as zero.
+  unsigned long long claimed, finished;  // blocks
+  int stopped, faulted;
+  muster_dim fault_block;
+  char fault[400];
+} muster_grid;
+
+// Runs blocks on the calling thread until none is left, the grid is stopped, or one crashes.
+void muster_grid_work(muster_grid *grid);
+
+// Lets no further block start. Any thread may call it.
+void muster_grid_stop(muster_grid *grid);

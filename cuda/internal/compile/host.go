@@ -1,0 +1,162 @@
+package compile
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+)
+
+// Host compiles a source for this host's CPUs and loads it.
+func (c Compiler) Host(ctx context.Context, source Source) (*Module, error) {
+	cxx, err := findCXX()
+	if err != nil {
+		return nil, fmt.Errorf("compile %s for CPUs: %w", source.name(), err)
+	}
+	toolchain := slices.Concat(cxx, []string{fileIdentity(cxx[0]), cpuIdentity()}, languageFlags, libraryFlags())
+	image, err := c.cached(ctx, source, toolchain, func() (*Image, error) { return buildForHost(ctx, cxx, source) })
+	if err != nil {
+		return nil, err
+	}
+	module, err := load(image)
+	if err != nil {
+		return nil, fmt.Errorf("load %s for CPUs: %w", source.name(), err)
+	}
+	return module, nil
+}
+
+// findCXX returns the compiler's path, then any arguments that $CXX gives it.
+func findCXX() ([]string, error) {
+	if words := strings.Fields(os.Getenv("CXX")); len(words) > 0 {
+		path, err := exec.LookPath(words[0])
+		if err == nil {
+			words[0], err = filepath.Abs(path)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("CXX names no compiler: %w", err)
+		}
+		return words, nil
+	}
+	for _, name := range []string{"c++", "g++", "clang++"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return []string{path}, nil
+		}
+	}
+	return nil, errors.New("no C++ compiler: none of c++, g++ and clang++ is on PATH; install one or set CXX")
+}
+
+// languageFlags leave out the system's headers, which NVRTC lacks too. CUDA code puns types
+// and overflows integers freely, so the optimiser may assume neither away.
+var languageFlags = strings.Fields(`-std=c++17 -nostdinc -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti
+	-fno-threadsafe-statics -fsigned-char -fno-strict-aliasing -fwrapv -Wno-attributes -Wno-narrowing -pipe`)
+
+func libraryFlags() []string {
+	native := "-mcpu=native"
+	if runtime.GOARCH == "amd64" {
+		native = "-march=native"
+	}
+	return append(strings.Fields(`-O3 -w -ffp-contract=fast -fno-math-errno -fstack-clash-protection
+		-shared -Wl,--no-undefined -Wl,--as-needed`), native)
+}
+
+// cpuIdentity keeps apart hosts that share a home folder but not an instruction set.
+var cpuIdentity = sync.OnceValue(func() string {
+	identity := runtime.GOARCH
+	info, _ := os.ReadFile("/proc/cpuinfo")
+	first, _, _ := strings.Cut(string(info), "\n\n")
+	for line := range strings.SplitSeq(first, "\n") {
+		key, _, _ := strings.Cut(line, ":")
+		if slices.Contains([]string{"model name", "flags", "CPU part", "Features"}, strings.TrimSpace(key)) {
+			identity += line
+		}
+	}
+	return identity
+})
+
+func buildForHost(ctx context.Context, cxx []string, source Source) (*Image, error) {
+	t, err := newTree(source, "host")
+	if err != nil {
+		return nil, err
+	}
+	defer t.remove()
+
+	instances := Appendix
+	for i, instance := range source.Instances {
+		instances += fmt.Sprintf("auto *__muster_instance_%d = &%s;\n", i, instance)
+	}
+	output, log, err := hostPass(ctx, cxx, t, instances, strings.Fields("-D__MUSTER_SURVEY -c -O0 -ffunction-sections -fdata-sections -fno-lto"))
+	if err != nil {
+		return nil, err
+	}
+	found, err := survey(output)
+	if err != nil {
+		return nil, fmt.Errorf("compile %s: read what %s wrote: %w", source.name(), cxx[0], err)
+	}
+	image := &Image{Kernels: found.kernels, Log: log}
+	flags := libraryFlags()
+	if found.byGCC { // which otherwise calls a null initialiser for an extern __shared__ array in a template
+		flags = append(flags, "-fno-extern-tls-init")
+	}
+	if image.Code, _, err = hostPass(ctx, cxx, t, signatureProbe(found.kernels)+found.entries(), flags); err != nil {
+		return nil, err
+	}
+	return image, readSignatures(image.Kernels, func(symbol string) ([]byte, error) { return elfVariable(image.Code, symbol) })
+}
+
+// hostPass runs the compiler once, and returns its output file and its warnings.
+func hostPass(ctx context.Context, cxx []string, t *tree, appendix string, flags []string) ([]byte, string, error) {
+	if err := writeFile(t.mainPath(), t.mainText()+appendix); err != nil {
+		return nil, "", err
+	}
+	output := filepath.Join(t.top, "output")
+	cmd := exec.CommandContext(ctx, cxx[0], slices.Concat(cxx[1:], languageFlags, flags,
+		[]string{"-include", filepath.Join(t.builtin, "__muster", "prelude.h"), "-I", t.root, "-I", t.builtin},
+		hostOptions(t.source), []string{"-fmacro-prefix-map=" + t.prefix() + "=", "-o", output, "-x", "c++", t.mainPath()})...)
+	cmd.Env = append(os.Environ(), "LC_ALL=C", "TMPDIR="+t.top)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Setpgid: true} // the driver's children do the work
+	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
+	cmd.WaitDelay = time.Second
+	log, err := cmd.CombinedOutput()
+	var exit *exec.ExitError
+	switch {
+	case ctx.Err() != nil:
+		return nil, "", ctx.Err()
+	case errors.As(err, &exit) && exit.Exited() && len(log) > 0:
+		failure := t.failure(string(log))
+		failure.Log = nameGPUOnly(failure.Log)
+		return nil, "", failure
+	case err != nil:
+		return nil, "", fmt.Errorf("compile %s with %s: %w", t.source.name(), cxx[0], err)
+	}
+	data, err := os.ReadFile(output)
+	return data, t.tidy(string(log)), err
+}
+
+func hostOptions(source Source) []string {
+	var flags []string
+	for _, o := range source.portableOptions() {
+		switch o.flag {
+		case "-std":
+			if o.value >= "c++20" { // the prelude needs C++17, which takes older code too
+				flags = append(flags, "-std="+o.value)
+			}
+		case "-fmad":
+			if o.value == "false" {
+				flags = append(flags, "-ffp-contract=off")
+			}
+		case "-I", "-include":
+			flags = append(flags, o.flag, o.value)
+		default:
+			flags = append(flags, o.flag+o.value)
+		}
+	}
+	return flags
+}

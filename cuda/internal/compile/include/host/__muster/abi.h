@@ -1,0 +1,22 @@
+// What a module compiled for the host and the C code that launches it agree on.
+#pragma once
+
+typedef struct {
+  unsigned x, y, z;
+} muster_dim;
+
+typedef struct muster_block {
+  muster_dim grid_size, size, index;
+  void **args;
+  int alone;  // no other OS thread touches the kernel's memory, so atomics need no locked instruction
+  int (*barrier)(const struct muster_block *, int predicate);    // returns how many predicates held
+  void (*fail)(const struct muster_block *, const char *cause);  // does not return
+} muster_block;
+
+// A kernel has run_thread if it can reach a barrier, and otherwise run_block.
+typedef struct {
+  void (*run_block)(const muster_block *);
+  void (*run_thread)(const muster_block *, muster_dim thread);
+  int uses_globals;
+  const unsigned *arg_sizes;  // ends in 0
+} muster_kernel;

@@ -1,0 +1,57 @@
+// CUDA's atomic functions. They are templates so that a source may still define
+// its own overload, as many do for atomicAdd of a double.
+#pragma once
+
+namespace __muster {
+
+template <class T> struct exactly {
+  using type = T;
+};
+
+// Replaces *address by change(*address), and returns what it held.
+template <class T, class Change> inline T update(T *address, Change change) {
+  T old, next;
+  if (__muster_alone) {
+    old = *address;
+    *address = change(old);
+    return old;
+  }
+  __atomic_load(address, &old, __ATOMIC_RELAXED);
+  do next = change(old);
+  while (!__atomic_compare_exchange(address, &old, &next, true, __ATOMIC_ACQ_REL, __ATOMIC_RELAXED));
+  return old;
+}
+
+template <class T> inline T add(T *address, T value) {
+  return update(address, [=](T old) -> T { return old + value; });
+}
+
+// Integers have an instruction that, unlike compare-and-swap, never retries.
+#define __MUSTER_INTEGER_ADD(T)                                                            \
+  inline T add(T *address, T value) {                                                      \
+    return __muster_alone ? add<T>(address, value) : __atomic_fetch_add(address, value, __ATOMIC_ACQ_REL); \
+  }
+__MUSTER_INTEGER_ADD(int)
+__MUSTER_INTEGER_ADD(unsigned)
+__MUSTER_INTEGER_ADD(unsigned long long)
+
+}  // namespace __muster
+
+#define __MUSTER_OPERAND typename __muster::exactly<T>::type
+#define __MUSTER_UPDATE(result) __muster::update(address, [=](T old) -> T { return result; })
+#define __MUSTER_ATOMIC(name, body, ...)                                               \
+  template <class T> inline T name(T *address, __VA_ARGS__) { return body; }           \
+  template <class T> inline T name##_block(T *address, __VA_ARGS__) { return body; }   \
+  template <class T> inline T name##_system(T *address, __VA_ARGS__) { return body; }
+
+__MUSTER_ATOMIC(atomicAdd, __muster::add(address, value), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicSub, __muster::add(address, T(-value)), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicExch, __MUSTER_UPDATE(value), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicMin, __MUSTER_UPDATE(value < old ? value : old), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicMax, __MUSTER_UPDATE(value > old ? value : old), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicAnd, __MUSTER_UPDATE(old & value), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicOr, __MUSTER_UPDATE(old | value), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicXor, __MUSTER_UPDATE(old ^ value), __MUSTER_OPERAND value)
+__MUSTER_ATOMIC(atomicInc, __MUSTER_UPDATE(old >= limit ? 0 : old + 1), __MUSTER_OPERAND limit)
+__MUSTER_ATOMIC(atomicDec, __MUSTER_UPDATE(old == 0 || old > limit ? limit : old - 1), __MUSTER_OPERAND limit)
+__MUSTER_ATOMIC(atomicCAS, __MUSTER_UPDATE(old == expected ? value : old), __MUSTER_OPERAND expected, __MUSTER_OPERAND value)

@@ -1,0 +1,61 @@
+// Wraps a kernel in the function that grid.c calls.
+#pragma once
+
+namespace __muster {
+
+// A copy of an argument, made without asking its type for a constructor.
+template <class T> union argument {
+  explicit argument(const void *bytes) { __builtin_memcpy((void *)&value, bytes, sizeof(T)); }
+  ~argument() {}
+  T value;
+};
+
+inline void enter(const muster_block *block) {
+  __muster_block = block;
+  __muster_alone = block->alone;
+  gridDim = dim3(block->grid_size.x, block->grid_size.y, block->grid_size.z);
+  blockDim = dim3(block->size.x, block->size.y, block->size.z);
+  blockIdx = {block->index.x, block->index.y, block->index.z};
+}
+
+template <auto Kernel, class Indices, class = decltype(Kernel)> struct wrapper;
+
+template <int... I> struct indices {};
+template <int N, int... I> struct count_to : count_to<N - 1, N - 1, I...> {};
+template <int... I> struct count_to<0, I...> {
+  using type = indices<I...>;
+};
+
+template <auto Kernel, int... I, class... A> struct wrapper<Kernel, indices<I...>, void (*)(A...)> {
+  static constexpr unsigned arg_sizes[] = {sizeof(A)..., 0};
+
+  static void each_thread(muster_dim size, A... args) {
+    for (unsigned z = 0; z < size.z; z++)
+      for (unsigned y = 0; y < size.y; y++)
+        for (unsigned x = 0; x < size.x; x++) {
+          threadIdx = {x, y, z};
+          Kernel(args...);
+        }
+  }
+
+  static void run_block(const muster_block *block) {
+    enter(block);
+    each_thread(block->size, argument<A>(block->args[I]).value...);
+  }
+
+  static void run_thread(const muster_block *block, muster_dim thread) {
+    enter(block);
+    threadIdx = {thread.x, thread.y, thread.z};
+    Kernel(argument<A>(block->args[I]).value...);
+  }
+};
+
+template <class... A> constexpr int arity(void (*)(A...)) { return sizeof...(A); }
+
+template <auto Kernel, bool Barriers> constexpr muster_kernel entry(bool uses_globals) {
+  using wrapped = wrapper<Kernel, typename count_to<arity(Kernel)>::type>;
+  if constexpr (Barriers) return {nullptr, wrapped::run_thread, uses_globals, wrapped::arg_sizes};
+  else return {wrapped::run_block, nullptr, uses_globals, wrapped::arg_sizes};
+}
+
+}  // namespace __muster

@@ -1,0 +1,114 @@
+package compile
+
+import (
+	"embed"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+// builtin holds the headers that sources may include: include/both, and a folder for each target.
+//
+//go:embed all:include
+var builtin embed.FS
+
+// standardHeaders are those that CUDA sources commonly include and NVRTC lacks.
+// Each is an alias of standard.h.
+var standardHeaders = strings.Fields(`assert.h cassert float.h cfloat limits.h climits math.h cmath
+	stddef.h cstddef stdint.h cstdint stdio.h cstdio stdlib.h cstdlib string.h cstring math_constants.h
+	cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h`)
+
+// tree is a source laid out in a temporary folder, where both compilers resolve #include by the same rules.
+type tree struct {
+	source  Source
+	target  string // "gpu" or "host"
+	top     string // holds everything, the compiler's output too
+	root    string // what the source's file names are relative to
+	builtin string
+}
+
+func (s Source) files() map[string]string {
+	files := map[string]string{}
+	maps.Copy(files, s.Headers)
+	files[s.name()] = s.Text
+	return files
+}
+
+// newTree writes the source and the built-in headers of a target.
+func newTree(source Source, target string) (*tree, error) {
+	top, err := os.MkdirTemp("", "muster-compile-")
+	if err == nil {
+		top, err = filepath.Abs(top)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("compile %s: %w", source.name(), err)
+	}
+	climb := 0 // the root lies so deep that no name leads out of the folder
+	for name := range source.files() {
+		climb = max(climb, strings.Count(name, ".."))
+	}
+	t := &tree{source, target, top, filepath.Join(top, "source", strings.Repeat("in/", climb)), filepath.Join(top, "builtin")}
+	if err := t.fill(); err != nil {
+		t.remove()
+		return nil, fmt.Errorf("compile %s: %w", source.name(), err)
+	}
+	return t, nil
+}
+
+func (t *tree) fill() error {
+	for _, folder := range []string{"both", t.target} {
+		headers, err := fs.Sub(builtin, "include/"+folder)
+		if err != nil {
+			return err
+		}
+		if err := os.CopyFS(t.builtin, headers); err != nil {
+			return err
+		}
+	}
+	for _, name := range standardHeaders {
+		if err := writeFile(filepath.Join(t.builtin, name), "#include <__muster/standard.h>\n"); err != nil {
+			return err
+		}
+	}
+	for name, text := range t.source.files() {
+		if err := writeFile(filepath.Join(t.root, name), t.located(name, text)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (t *tree) remove() { _ = os.RemoveAll(t.top) }
+
+func (t *tree) mainPath() string { return filepath.Join(t.root, t.source.name()) }
+
+func (t *tree) mainText() string { return t.located(t.source.name(), t.source.Text) }
+
+// prefix is what a temporary path has in front of the source's own name for the file.
+func (t *tree) prefix() string {
+	if filepath.IsAbs(t.source.name()) {
+		return t.root
+	}
+	return t.root + "/"
+}
+
+// located makes NVRTC's __FILE__ a file's own name. GCC has a flag for that,
+// and would quote the wrong lines after a #line.
+func (t *tree) located(name, text string) string {
+	text = strings.TrimPrefix(text, "\ufeff")
+	if t.target == "host" {
+		return text
+	}
+	quoted := strings.NewReplacer(`\`, `\\`, `"`, `\"`).Replace(name)
+	return "#line 1 \"" + quoted + "\"\n" + text
+}
+
+func writeFile(path, text string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return os.WriteFile(path, []byte(text), 0o600)
+}
