@@ -1,0 +1,151 @@
+// Package inventory finds the GPUs, CPUs and memory that this process may use.
+// It never creates a CUDA context.
+package inventory
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster-gpu/muster/internal/dl"
+)
+
+// GPU describes one GPU.
+type GPU struct {
+	UUID, Name   string
+	Index        int // nvidia-smi's number, which may differ from CUDA's
+	Memory, Free int64
+	SMs          int // 0 if unknown
+}
+
+// card is a GPU that the driver counts. One that cannot be used is an error only if it is selected.
+type card struct {
+	GPU
+	unusable error
+}
+
+// errDriverNotLoaded means that the driver's libraries are there, and its kernel module is not.
+var errDriverNotLoaded = errors.New("NVIDIA's kernel driver is not loaded")
+
+// GPUs returns the GPUs that a selection names: "all", "none", or a comma-separated list of
+// nvidia-smi's numbers and UUIDs. It leaves out what CUDA_VISIBLE_DEVICES hides.
+// On a host that has no driver "all" is empty, but a driver that does not work is an error.
+func GPUs(selection string) ([]GPU, error) {
+	selection = strings.TrimSpace(selection)
+	all := selection == "" || strings.EqualFold(selection, "all")
+	mask, masked := os.LookupEnv("CUDA_VISIBLE_DEVICES")
+	if strings.EqualFold(selection, "none") || all && masked && hidesAll(mask) {
+		return nil, nil
+	}
+	cards, err := listCards()
+	if err != nil {
+		if all && hasNoDriver(err) {
+			return nil, nil
+		}
+		return nil, fmt.Errorf("list GPUs: %w; to do without them, use --gpus none", err)
+	}
+	visible := cards
+	if masked && len(cards) > 0 {
+		if visible, err = applyMask(cards, mask); err != nil {
+			return nil, fmt.Errorf("CUDA_VISIBLE_DEVICES=%s: %w", mask, err)
+		}
+	}
+	if all {
+		return usable(visible)
+	}
+	chosen, err := pick(cards, selection)
+	if err != nil {
+		return nil, fmt.Errorf("--gpus %s: %w", selection, err)
+	}
+	for _, c := range chosen {
+		if !slices.ContainsFunc(visible, c.is) {
+			return nil, fmt.Errorf("--gpus %s: GPU %d is hidden by CUDA_VISIBLE_DEVICES=%s", selection, c.Index, mask)
+		}
+	}
+	return usable(chosen)
+}
+
+func (c card) is(other card) bool { return c.Index == other.Index }
+
+func usable(cards []card) ([]GPU, error) {
+	var gpus []GPU
+	for _, c := range cards {
+		if c.unusable != nil {
+			return nil, fmt.Errorf("GPU %d: %w; to do without it, list the others in --gpus", c.Index, c.unusable)
+		}
+		gpus = append(gpus, c.GPU)
+	}
+	slices.SortFunc(gpus, func(a, b GPU) int { return a.Index - b.Index })
+	return gpus, nil
+}
+
+// pick returns the cards that a list names, by number or by the unique start of a UUID.
+func pick(cards []card, list string) ([]card, error) {
+	var chosen []card
+	for name := range strings.SplitSeq(list, ",") {
+		name = strings.TrimSpace(name)
+		matches := slices.DeleteFunc(slices.Clone(cards), func(c card) bool {
+			return name != strconv.Itoa(c.Index) && (!isUUID(name) || !strings.HasPrefix(strings.ToLower(c.UUID), strings.ToLower(name)))
+		})
+		switch {
+		case len(matches) == 0:
+			return nil, fmt.Errorf("no GPU is %q; use a number or UUID from `nvidia-smi -L`, which lists %d here", name, len(cards))
+		case len(matches) > 1:
+			return nil, fmt.Errorf("%q starts the UUIDs of %d GPUs; give more of it", name, len(matches))
+		case slices.ContainsFunc(chosen, matches[0].is):
+			return nil, fmt.Errorf("GPU %d is listed twice", matches[0].Index)
+		}
+		chosen = append(chosen, matches[0])
+	}
+	return chosen, nil
+}
+
+func isUUID(name string) bool {
+	return strings.HasPrefix(strings.ToUpper(strings.TrimSpace(name)), "GPU-")
+}
+
+// hidesAll recognises the usual ways to hide every GPU. Slurm's is NoDevFiles.
+func hidesAll(mask string) bool {
+	first, _, _ := strings.Cut(strings.ToLower(strings.TrimSpace(mask)), ",")
+	return slices.Contains([]string{"", "-1", "none", "void", "nodevfiles"}, first)
+}
+
+// applyMask returns the cards that CUDA_VISIBLE_DEVICES leaves. Only CUDA knows what its own
+// numbers mean, but starting it takes time, so it is asked only when the mask has some.
+func applyMask(cards []card, mask string) ([]card, error) {
+	switch {
+	case hidesAll(mask):
+		return nil, nil
+	case strings.Contains(mask, "MIG-"):
+		return nil, errors.New("MIG instances are not supported")
+	case slices.ContainsFunc(strings.Split(mask, ","), func(name string) bool { return !isUUID(name) }):
+		return visibleToCUDA(cards, mask)
+	}
+	return pick(cards, mask)
+}
+
+func visibleToCUDA(cards []card, mask string) ([]card, error) { return pick(cards, mask) }
+
+// hasNoDriver tells a host without GPUs from one whose GPUs we failed to reach.
+// Clusters often give both kinds one system image, libraries included.
+func hasNoDriver(err error) bool {
+	if errors.Is(err, errDriverNotLoaded) {
+		return !hasNVIDIAHardware()
+	}
+	_, statErr := os.Stat("/dev/nvidiactl")
+	return statErr != nil && (errors.Is(err, dl.ErrNotInstalled) || errors.Is(err, dl.ErrNoCgo))
+}
+
+func hasNVIDIAHardware() bool {
+	const nvidia, displayController = "0x10de", "0x03"
+	devices, _ := filepath.Glob("/sys/bus/pci/devices/*")
+	return slices.ContainsFunc(devices, func(device string) bool {
+		vendor, _ := os.ReadFile(filepath.Join(device, "vendor"))
+		class, _ := os.ReadFile(filepath.Join(device, "class"))
+		return strings.HasPrefix(string(vendor), nvidia) && strings.HasPrefix(string(class), displayController)
+	})
+}

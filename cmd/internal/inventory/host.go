@@ -1,0 +1,100 @@
+package inventory
+
+import (
+	"fmt"
+	"io/fs"
+	"os"
+	"path"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// HostMemory returns the bytes of memory that this process may use: the host's, or its cgroup's limit.
+func HostMemory() (int64, error) { return hostMemory(os.DirFS("/")) }
+
+// CPUs returns how many CPUs this process can keep busy, given its affinity and its cgroup's quota.
+func CPUs() int { return cpus(os.DirFS("/"), runtime.NumCPU()) }
+
+func hostMemory(root fs.FS) (int64, error) {
+	info, err := fs.ReadFile(root, "proc/meminfo")
+	if err != nil {
+		return 0, fmt.Errorf("read the host's memory: %w", err)
+	}
+	var kib int64
+	if _, err := fmt.Sscanf(string(info), "MemTotal: %d kB", &kib); err != nil {
+		return 0, fmt.Errorf("read the host's memory from /proc/meminfo: %w", err)
+	}
+	memory := kib << 10
+	for _, group := range cgroups(root, "memory") {
+		for _, limit := range numbers(root, group, "memory.max", "memory.limit_in_bytes") {
+			memory = min(memory, limit)
+		}
+	}
+	return memory, nil
+}
+
+func cpus(root fs.FS, affinity int) int {
+	count := affinity
+	for _, group := range cgroups(root, "cpu") {
+		if n := numbers(root, group, "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"); len(n) == 2 {
+			quota, period := n[0], n[1]
+			count = min(count, int((quota+period-1)/period))
+		}
+	}
+	return count
+}
+
+// numbers returns the positive numbers in those of a cgroup's files that exist. No limit is "max" or -1.
+func numbers(root fs.FS, group string, files ...string) []int64 {
+	var found []int64
+	for _, file := range files {
+		text, _ := fs.ReadFile(root, path.Join(group, file))
+		for field := range strings.FieldsSeq(string(text)) {
+			if n, err := strconv.ParseInt(field, 10, 64); err == nil && n > 0 {
+				found = append(found, n)
+			}
+		}
+	}
+	return found
+}
+
+// cgroups returns the folders of this process's cgroup and of its ancestors, whose limits
+// also bind it, in version 2's hierarchy and in version 1's for a controller.
+func cgroups(root fs.FS, controller string) []string {
+	has := func(list string) bool { return slices.Contains(strings.Split(list, ","), controller) }
+	own := map[string]string{} // by file system type
+	memberships, _ := fs.ReadFile(root, "proc/self/cgroup")
+	for line := range strings.SplitSeq(string(memberships), "\n") {
+		switch parts := strings.SplitN(line, ":", 3); {
+		case len(parts) < 3:
+		case parts[1] == "":
+			own["cgroup2"] = parts[2]
+		case has(parts[1]):
+			own["cgroup"] = parts[2]
+		}
+	}
+
+	var folders []string
+	mounts, _ := fs.ReadFile(root, "proc/self/mountinfo")
+	for line := range strings.SplitSeq(string(mounts), "\n") {
+		before, after, _ := strings.Cut(line, " - ")
+		mount, kind := strings.Fields(before), strings.Fields(after)
+		if len(mount) < 5 || len(kind) < 3 || own[kind[0]] == "" || kind[0] == "cgroup" && !has(kind[2]) {
+			continue
+		}
+		// A container may mount only its own part of the hierarchy.
+		group, inside := strings.CutPrefix(own[kind[0]]+"/", strings.TrimSuffix(mount[3], "/")+"/")
+		if !inside {
+			continue
+		}
+		for group = path.Clean("/" + group); ; group = path.Dir(group) {
+			folders = append(folders, path.Join(".", mount[4], group))
+			if group == "/" {
+				break
+			}
+		}
+	}
+	return folders
+}
