@@ -1,0 +1,246 @@
+// Package supervise runs the ranks of a command job so that none of their descendants outlives them.
+//
+// The node starts one supervisor process for each attempt. The supervisor is a subreaper, so every
+// orphan becomes its child, and it has no children exactly when nothing of the attempt is left. That
+// takes a process of its own: waiting for any child would steal the node's other children, and
+// someone must remain to clean up when the node is killed. When the supervisor is killed, the node does.
+package supervise
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/cmd/internal/rank"
+	"github.com/muster-gpu/muster/internal/codec"
+)
+
+const (
+	launchTimeout = 30 * time.Second
+	orderTimeout  = time.Second
+	// killTimeout is how long a supervisor has to finish once it is due to kill. Then the node takes over.
+	killTimeout = 5 * time.Second
+)
+
+// Process describes one rank.
+type Process struct {
+	Rank int
+	Args []string
+	Env  []string // all of it; the last value of a name wins
+	Dir  string
+	// Path is the program. If it is empty, Args[0] is looked up on the PATH in Env, relative to Dir.
+	Path string
+	// Stdin is /dev/null if nil. The caller may close it once Start returns.
+	Stdin *os.File
+}
+
+// Supervisor is the node's handle on a supervisor process. Its methods are safe for
+// concurrent use, also from an observer and after the end, but an observer must not call Wait.
+type Supervisor struct {
+	child    *exec.Cmd
+	control  *os.File
+	mark     mark
+	grace    time.Duration
+	observer rank.Observer
+	ranks    []*watchedRank
+
+	stopped, killed atomic.Bool
+	dismissed       atomic.Bool // the node took over
+	done            chan struct{}
+	err             error
+}
+
+type watchedRank struct {
+	number int
+	output *output
+	exited bool
+}
+
+// Start runs the processes under a new supervisor. A process that cannot start is not an error here,
+// but an Exit. The observer is called only from other goroutines, and never if Start fails.
+func Start(processes []Process, grace time.Duration, observer rank.Observer) (*Supervisor, error) {
+	s := &Supervisor{grace: grace, observer: observer, done: make(chan struct{})}
+	if err := s.start(processes); err != nil {
+		if s.child != nil && s.child.Process != nil {
+			_ = s.child.Process.Kill()
+			_ = s.child.Wait()
+		}
+		s.control.Close()
+		for _, r := range s.ranks {
+			r.output.close()
+		}
+		return nil, fmt.Errorf("start a supervisor: %w", err)
+	}
+	go s.watch()
+	return s, nil
+}
+
+func (s *Supervisor) start(processes []Process) error {
+	if err := s.spawn(processes); err != nil {
+		return err
+	}
+	s.mark = setMark(s.child.Process.Pid)
+	message := launch{Grace: s.grace}
+	for _, p := range processes {
+		message.Commands = append(message.Commands, command{Args: p.Args, Env: p.Env, Dir: p.Dir, Path: p.Path})
+	}
+	if err := s.control.SetWriteDeadline(time.Now().Add(launchTimeout)); err != nil {
+		return err
+	}
+	return codec.WriteFrame(s.control, &message)
+}
+
+func (s *Supervisor) spawn(processes []Process) error {
+	var lent []*os.File // the supervisor's ends, which must not stay open here
+	defer func() {
+		for _, file := range lent {
+			file.Close()
+		}
+	}()
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
+	if err != nil {
+		return os.NewSyscallError("socketpair", err)
+	}
+	s.control = os.NewFile(uintptr(sockets[0]), "supervisor")
+	lent = append(lent, os.NewFile(uintptr(sockets[1]), "node"))
+	inherited := slices.Clone(lent)
+
+	null, err := os.Open(os.DevNull)
+	if err != nil {
+		return err
+	}
+	lent = append(lent, null)
+	for _, p := range processes {
+		out, writers, err := newOutput(p.Rank, s.observer)
+		if err != nil {
+			return err
+		}
+		s.ranks = append(s.ranks, &watchedRank{number: p.Rank, output: out})
+		lent = append(lent, writers[:]...)
+		stdin := p.Stdin
+		if stdin == nil {
+			stdin = null
+		}
+		inherited = append(inherited, stdin, writers[0], writers[1])
+	}
+
+	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "MUSTER_TOKEN=") })
+	s.child = &exec.Cmd{
+		Path: "/proc/self/exe", Args: []string{childName}, Env: append(env, "GOMAXPROCS=2"),
+		Stdin: null, Stderr: os.Stderr, ExtraFiles: inherited,
+		SysProcAttr: &syscall.SysProcAttr{
+			Setsid:    true,            // out of reach of the node's terminal
+			Pdeathsig: syscall.SIGCONT, // even a stopped supervisor must see its socket close
+		},
+	}
+	return s.child.Start()
+}
+
+// Stop sends SIGTERM and SIGCONT to every descendant, and SIGKILL after the grace.
+func (s *Supervisor) Stop() {
+	if !s.stopped.Swap(true) {
+		s.send(order{Stop: true})
+		go s.takeOverAfter(s.grace)
+	}
+}
+
+// Kill sends SIGKILL to every descendant.
+func (s *Supervisor) Kill() {
+	if !s.killed.Swap(true) {
+		s.send(order{Kill: true})
+		go s.takeOverAfter(0)
+	}
+}
+
+// Signal sends a signal to the ranks that still run, and not to their descendants.
+func (s *Supervisor) Signal(signal syscall.Signal) { s.send(order{Signal: signal}) }
+
+// Pids lists the ranks and all their descendants, so that the node can measure what they use.
+func (s *Supervisor) Pids() []int {
+	var pids []int
+	eachDescendant(s.child.Process.Pid, func(p process) { pids = append(pids, p.pid) })
+	if s.child.Process.Signal(syscall.Signal(0)) != nil {
+		return nil // the supervisor's pid may be another's by now
+	}
+	return pids
+}
+
+// Wait returns once no descendant is left, every rank has had its Exited, and all output has reached the
+// observer. An error says that the supervisor itself failed, or names a process that cannot be killed.
+func (s *Supervisor) Wait() error {
+	<-s.done
+	return s.err
+}
+
+// send ignores failures: the supervisor has then ended, or is stuck and will be taken over from.
+func (s *Supervisor) send(o order) {
+	_ = s.child.Process.Signal(syscall.SIGCONT)
+	_ = s.control.SetWriteDeadline(time.Now().Add(orderTimeout))
+	_ = codec.WriteFrame(s.control, &o)
+}
+
+func (s *Supervisor) takeOverAfter(grace time.Duration) {
+	for _, wait := range []time.Duration{grace, killTimeout} {
+		select {
+		case <-s.done:
+			return
+		case <-time.After(wait):
+		}
+	}
+	s.dismissed.Store(true)
+	_ = s.child.Process.Kill()
+}
+
+func (s *Supervisor) watch() {
+	defer close(s.done)
+	finished := s.relayReports()
+	_ = s.child.Process.Kill() // it has nothing left to do, or no way to be heard
+	if !finished {
+		// Until the supervisor is reaped, no other session can take its number.
+		s.err = killOrphans(s.child.Process.Pid, s.mark)
+	}
+	cause := s.child.Wait()
+	s.control.Close()
+
+	lost := signalExit(syscall.SIGKILL)
+	if !finished && !s.dismissed.Load() {
+		failure := fmt.Errorf("the supervisor died (%w)", cause)
+		s.err = errors.Join(failure, s.err)
+		lost.Message = "killed because " + failure.Error()
+	}
+	for _, r := range s.ranks {
+		if !r.exited {
+			s.observer.Exited(r.number, lost)
+		}
+		r.output.finish()
+	}
+}
+
+// relayReports returns whether the supervisor saw its work through.
+func (s *Supervisor) relayReports() bool {
+	for {
+		news, err := codec.ReadFrame[report](s.control)
+		if err != nil {
+			return false
+		}
+		if news.Done {
+			return true
+		}
+		r := s.ranks[news.Index]
+		if news.Pid != 0 {
+			s.observer.Started(r.number, news.Pid)
+			r.output.start()
+			continue
+		}
+		r.exited = true
+		s.observer.Exited(r.number, news.Exit)
+	}
+}
