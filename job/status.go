@@ -1,6 +1,10 @@
 package job
 
-import "time"
+import (
+	"fmt"
+	"strings"
+	"time"
+)
 
 // State is where a job stands. A restart goes back from Running to Queued.
 type State string
@@ -72,4 +76,12 @@ type Failure struct {
 	Rank    int    `json:"rank"`
 	Node    string `json:"node"`
 	Message string `json:"message"`
+}
+
+func (f Failure) String() string {
+	where := fmt.Sprintf("rank %d on node %s: ", f.Rank, f.Node)
+	if strings.HasPrefix(f.Message, where) {
+		return f.Message
+	}
+	return where + f.Message
 }

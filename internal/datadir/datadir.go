@@ -1,0 +1,150 @@
+// Package datadir finds and locks the directories in which daemons keep their state.
+package datadir
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// DefaultCoordinator returns a coordinator's default directory.
+func DefaultCoordinator() (string, error) { return defaultPath("coordinator") }
+
+// DefaultNode returns the default directory of the node with that name.
+func DefaultNode(name string) (string, error) { return defaultPath("node-" + name) }
+
+// defaultPath holds the host's name, since many hosts may share one home.
+func defaultPath(name string) (string, error) {
+	state := os.Getenv("XDG_STATE_HOME")
+	if !filepath.IsAbs(state) {
+		home, err := os.UserHomeDir()
+		if err != nil {
+			return "", fmt.Errorf("there is no default data directory: %w; give one with --data-dir", err)
+		}
+		state = filepath.Join(home, ".local", "state")
+	}
+	host, err := os.Hostname()
+	return filepath.Join(state, "muster", host, name), err
+}
+
+// Dir is a data directory that this process alone uses.
+type Dir struct {
+	Path string
+	// Fresh is set if no daemon has used the directory before.
+	Fresh bool
+	lock  *os.File
+}
+
+// ErrInUse reports a directory that another daemon holds.
+var ErrInUse = errors.New("another muster is using it")
+
+const formatFile = "format"
+
+// Open creates or opens a directory and locks it. format says what it holds, such as
+// "coordinator 1". A directory that holds anything else is refused, and not changed.
+func Open(path, format string) (_ *Dir, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("data directory %s: %w", path, err)
+		}
+	}()
+	dir := &Dir{}
+	if dir.Path, err = filepath.Abs(path); err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(dir.Path, 0o700); err != nil {
+		return nil, err
+	}
+	if dir.lock, err = os.OpenFile(dir.Join("lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
+		return nil, err
+	}
+	if err = unix.Flock(int(dir.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB); errors.Is(err, unix.EWOULDBLOCK) {
+		err = fmt.Errorf("%w; stop that one, or give this one another --data-dir", ErrInUse)
+	} else if err == nil {
+		err = dir.checkFormat(format)
+	}
+	if err != nil {
+		dir.Close()
+		return nil, err
+	}
+	return dir, nil
+}
+
+func (d *Dir) checkFormat(want string) error {
+	text, err := os.ReadFile(d.Join(formatFile))
+	if errors.Is(err, fs.ErrNotExist) {
+		d.Fresh = true
+		return d.WriteFile(formatFile, []byte(want+"\n"))
+	}
+	if have := strings.TrimSpace(string(text)); err == nil && have != want {
+		return fmt.Errorf("its format is %q, and this command needs %q; use another --data-dir, or the muster that wrote it", have, want)
+	}
+	return err
+}
+
+// Join returns the path of a file in the directory.
+func (d *Dir) Join(name string) string { return filepath.Join(d.Path, name) }
+
+// WriteFile writes a file that only this user can read, whole or not at all, and syncs it.
+func (d *Dir) WriteFile(name string, data []byte) error { return writeFile(d.Join(name), data) }
+
+func writeFile(path string, data []byte) error {
+	file, err := os.CreateTemp(filepath.Dir(path), ".new-*")
+	if err != nil {
+		return err
+	}
+	defer os.Remove(file.Name())
+	_, err = file.Write(data)
+	if err = cmp.Or(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := os.Rename(file.Name(), path); err != nil {
+		return err
+	}
+	parent, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return cmp.Or(parent.Sync(), parent.Close())
+}
+
+// ID names this lock in this running kernel. Two processes that had the same ID
+// cannot both be alive, and a copy of the directory or of the host has another.
+func (d *Dir) ID() (string, error) {
+	var stat unix.Stat_t
+	if err := unix.Fstat(int(d.lock.Fd()), &stat); err != nil {
+		return "", err
+	}
+	kernel, err := os.ReadFile("/proc/sys/kernel/random/boot_id")
+	if err != nil {
+		return "", err
+	}
+	sum := sha256.Sum256(fmt.Appendf(kernel, "%d %d", stat.Dev, stat.Ino))
+	return hex.EncodeToString(sum[:8]), nil
+}
+
+// Disk describes the file system under a directory.
+type Disk struct {
+	Size, Free int64
+	NFS        bool
+}
+
+// Disk returns the file system under the directory.
+func (d *Dir) Disk() (Disk, error) {
+	var stat unix.Statfs_t
+	if err := unix.Statfs(d.Path, &stat); err != nil {
+		return Disk{}, fmt.Errorf("measure the disk under %s: %w", d.Path, err)
+	}
+	return Disk{Size: int64(stat.Blocks) * stat.Bsize, Free: int64(stat.Bavail) * stat.Bsize, NFS: stat.Type == unix.NFS_SUPER_MAGIC}, nil
+}
+
+// Close gives up the lock.
+func (d *Dir) Close() { d.lock.Close() }

@@ -1,0 +1,84 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// stream is one JetStream stream, looked up at first use. Each of its requests has a deadline.
+//
+// It is read by asking for messages one at a time, and never through a consumer: a reader then
+// leaves no state on the server, outlives its restarts, and is not counted against its limits.
+type stream struct {
+	js     jetstream.JetStream
+	name   string
+	handle atomic.Pointer[jetstream.Stream]
+}
+
+func (s *stream) do(ctx context.Context, request func(context.Context, jetstream.Stream) error) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	if s.handle.Load() == nil {
+		handle, err := s.js.Stream(ctx, s.name)
+		if err != nil {
+			return err
+		}
+		s.handle.Store(&handle)
+	}
+	return request(ctx, *s.handle.Load())
+}
+
+func (s *stream) put(ctx context.Context, subject string, data []byte) error {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := s.js.Publish(ctx, subject, data)
+	return err
+}
+
+// last returns the newest message of a subject, or nil.
+func (s *stream) last(ctx context.Context, subject string) (msg *jetstream.RawStreamMsg, err error) {
+	err = s.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
+		msg, err = handle.GetLastMsgForSubject(ctx, subject)
+		return unlessMissing(err)
+	})
+	return msg, err
+}
+
+// next returns the first message of the subjects that comes after a sequence number, or nil.
+func (s *stream) next(ctx context.Context, subjects string, after uint64) (msg *jetstream.RawStreamMsg, err error) {
+	err = s.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
+		msg, err = handle.GetMsg(ctx, after+1, jetstream.WithGetMsgSubject(subjects))
+		return unlessMissing(err)
+	})
+	return msg, err
+}
+
+// each visits every message of the subjects, oldest first.
+func (s *stream) each(ctx context.Context, subjects string, visit func(*jetstream.RawStreamMsg) error) error {
+	for after := uint64(0); ; {
+		msg, err := s.next(ctx, subjects, after)
+		if msg == nil {
+			return err
+		}
+		if err := visit(msg); err != nil {
+			return err
+		}
+		after = msg.Sequence
+	}
+}
+
+func (s *stream) purge(ctx context.Context, subject string) error {
+	return s.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
+		return handle.Purge(ctx, jetstream.WithPurgeSubject(subject))
+	})
+}
+
+func unlessMissing(err error) error {
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil
+	}
+	return err
+}

@@ -1,0 +1,115 @@
+package wire
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/muster-gpu/muster/internal/blob"
+	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/job"
+)
+
+// What clients ask of the coordinator. Each may be asked again with the same effect.
+const (
+	Submit    Method[Submission, job.Status]   = "muster.api.submit"
+	Cancel    Method[Cancellation, job.Status] = "muster.api.cancel"
+	GetJob    Method[JobRef, JobDetail]        = "muster.api.job"
+	ListJobs  Method[JobFilter, JobPage]       = "muster.api.jobs"
+	ListNodes Method[Empty, NodeList]          = "muster.api.nodes"
+)
+
+// StatusChanged tells a job's watchers to ask for its status now, and not at their next poll.
+func StatusChanged(jobID string) Topic[Empty] { return Topic[Empty]("muster.status." + jobID) }
+
+// maxSubmission bounds a job's command and environment, so that its orders fit a NATS message.
+const maxSubmission = 256 << 10
+
+// Empty is a message with nothing to say.
+type Empty struct{}
+
+// Work is a job as the cluster keeps it. Its Spec has neither Kernel, for which Program
+// stands, nor Env, which is kept apart so that it can be erased.
+type Work struct {
+	Spec       job.Spec    `json:"spec"`
+	Program    blob.Digest `json:"program"`
+	RankMemory int64       `json:"rank_memory"`
+}
+
+// Kind says what the job runs.
+func (w *Work) Kind() job.Kind {
+	switch {
+	case w.Program != "":
+		return job.KernelJob
+	case w.Spec.Bench != nil:
+		return job.BenchJob
+	}
+	return job.CommandJob
+}
+
+// Submission asks for a new job.
+type Submission struct {
+	// Nonce is random. A second submission with the same one makes no second job.
+	Nonce string   `json:"nonce"`
+	User  string   `json:"user"`
+	Work  Work     `json:"work"`
+	Env   []string `json:"env"`
+}
+
+// Validate returns a *job.InvalidError for a submission that no cluster would take.
+func (s *Submission) Validate() error {
+	spec := s.Work.Spec
+	var fault error
+	switch size := TextSize(s.Env, spec.Command, []string{spec.Chdir}); {
+	case size > maxSubmission:
+		fault = fmt.Errorf("the job's command and environment take %s, and the limit is %s; shorten them, or try --export none",
+			bytesize.Format(int64(size)), bytesize.Format(maxSubmission))
+	case !ValidUser(s.User):
+		fault = fmt.Errorf("%q cannot be a user's name", s.User)
+	case !ValidName(s.Nonce), spec.Kernel != nil, spec.Env != nil, s.Work.RankMemory < 0, s.Work.Program != "" && !s.Work.Program.Valid():
+		fault = errors.New("the submission is malformed")
+	case s.Work.Program != "":
+		spec.Kernel = &job.Kernel{}
+	}
+	if fault != nil {
+		return &job.InvalidError{Err: fault}
+	}
+	return spec.Validate()
+}
+
+// Cancellation asks for a job to end.
+type Cancellation struct {
+	Job   string `json:"job"`
+	User  string `json:"user"`
+	Force bool   `json:"force"` // even if it is another user's
+	Kill  bool   `json:"kill"`  // with no grace
+}
+
+// JobRef names a job.
+type JobRef struct {
+	Job string `json:"job"`
+}
+
+// JobDetail is a job's status, and where its results are.
+type JobDetail struct {
+	Status  job.Status    `json:"status"`
+	Program blob.Digest   `json:"program"`
+	Results []blob.Digest `json:"results"` // by rank, once the job has succeeded
+}
+
+// JobFilter picks jobs, oldest first.
+type JobFilter struct {
+	Ended bool   `json:"ended"` // also those that have ended
+	User  string `json:"user"`
+	After uint64 `json:"after"` // a JobPage's Next
+}
+
+// JobPage is as many jobs as fit one message.
+type JobPage struct {
+	Jobs []job.Status `json:"jobs"`
+	Next uint64       `json:"next"` // 0 on the last page
+}
+
+// NodeList holds every node, by name.
+type NodeList struct {
+	Nodes []job.Node `json:"nodes"`
+}
