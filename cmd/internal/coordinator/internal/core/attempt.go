@@ -1,0 +1,194 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/muster-gpu/muster/internal/blob"
+	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+// progress is what a gang's nodes have reported. They repeat it all to a new coordinator.
+type progress struct {
+	members    []memberProgress // as in the gang
+	masterPort int
+	exits      []*wire.RankExit // by rank
+	ended      []wire.EndedRank
+	goal       wire.Goal // as last ordered
+}
+
+type memberProgress struct {
+	accepted bool // the node has the assignment
+	phase    wire.Phase
+}
+
+// track makes a job count against its nodes.
+func (c *Core) track(j *jobState) {
+	c.orderSeq++
+	j.placement = c.orderSeq
+	j.progress = &progress{members: make([]memberProgress, len(j.Attempt.Gang)), exits: make([]*wire.RankExit, len(j.Status.Ranks))}
+	c.running[j.Status.ID] = j
+	for i, member := range j.Attempt.Gang {
+		if slices.Contains(j.Attempt.Lost, member.Boot) {
+			j.progress.members[i].phase = wire.Done
+		} else if n := c.nodes[member.Grant.Node]; n != nil && n.Boot == member.Boot {
+			n.running[j.Status.ID] = j
+		}
+	}
+}
+
+func (j *jobState) memberOn(n *nodeState) int {
+	return slices.IndexFunc(j.Attempt.Gang, func(m wire.Member) bool { return m.Boot == n.Boot })
+}
+
+func (j *jobState) goal() wire.Goal {
+	switch {
+	case j.Attempt.Kill:
+		return wire.Kill
+	case j.Attempt.Verdict != nil || j.Cancelled != "":
+		return wire.Stop
+	case len(j.Attempt.Gang) == 1 || j.allReached(wire.Reserved): // a lone node has nobody to wait for
+		return wire.Start
+	}
+	return wire.Reserve
+}
+
+func (j *jobState) allReached(phase wire.Phase) bool {
+	return !slices.ContainsFunc(j.progress.members, func(m memberProgress) bool { return m.phase < phase })
+}
+
+// orderGang has each of the job's nodes told its orders.
+func (c *Core) orderGang(j *jobState) {
+	j.progress.goal = j.goal()
+	for _, member := range j.Attempt.Gang {
+		if n := c.nodes[member.Grant.Node]; n != nil {
+			c.pending.ordered[n] = true
+		}
+	}
+}
+
+// absorb takes in what one node says of an attempt.
+func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
+	member, p := &j.Attempt.Gang[index], j.progress
+	p.members[index] = memberProgress{accepted: true, phase: report.Phase}
+	if index == 0 {
+		p.masterPort = report.MasterPort
+	}
+	if report.Refusal != "" {
+		c.blame(j, store.BlameNobody, member.FirstRank, job.ExitOther, "its node refused it: "+report.Refusal)
+	}
+	if fault := report.Fault; fault != nil && member.Holds(fault.Rank) {
+		c.blame(j, store.BlameJob, fault.Rank, job.ExitOther, fault.Message)
+	}
+	if report.Checkpoint != "" && report.Checkpoint != j.Checkpoint {
+		j.Checkpoint = report.Checkpoint
+		c.save(j)
+	}
+	var exited []wire.RankReport
+	for _, rank := range report.Ranks {
+		if !member.Holds(rank.Rank) {
+			continue
+		}
+		if status := &j.Status.Ranks[rank.Rank]; status.PID != rank.PID {
+			status.PID, c.pending.changed[j.Status.ID] = rank.PID, true
+		}
+		if rank.Exit != nil && p.exits[rank.Rank] == nil {
+			exited = append(exited, rank)
+		}
+	}
+	slices.SortFunc(exited, func(a, b wire.RankReport) int { return a.Exit.Order - b.Exit.Order })
+	for _, rank := range exited {
+		c.rankExited(j, rank.Rank, rank.Exit)
+	}
+	c.advance(j)
+}
+
+func (c *Core) rankExited(j *jobState, rank int, exit *wire.RankExit) {
+	j.progress.exits[rank] = exit
+	j.progress.ended = append(j.progress.ended, wire.EndedRank{Rank: rank, Cause: wire.Headline(exit.Message)})
+	j.Status.Ranks[rank].ExitCode = &exit.Code
+	c.pending.changed[j.Status.ID] = true
+	if exit.Code != 0 {
+		c.rankFailed(j, rank, exit)
+	}
+	c.orderGang(j)
+}
+
+// loseMember gives up on one node of a gang.
+func (c *Core) loseMember(j *jobState, index int, cause string) {
+	member := &j.Attempt.Gang[index]
+	if slices.Contains(j.Attempt.Lost, member.Boot) {
+		return
+	}
+	c.blameNode(j, index, cause)
+	for rank := member.FirstRank; member.Holds(rank); rank++ {
+		if j.progress.exits[rank] == nil {
+			j.progress.ended = append(j.progress.ended, wire.EndedRank{Rank: rank, Cause: cause})
+		}
+	}
+	j.Attempt.Lost = append(j.Attempt.Lost, member.Boot)
+	j.progress.members[index].phase = wire.Done
+	c.save(j)
+	c.orderGang(j)
+}
+
+// advance passes a new goal on to the gang, and ends the attempt once every node is done with it.
+func (c *Core) advance(j *jobState) {
+	if !j.allReached(wire.Done) {
+		if j.goal() != j.progress.goal {
+			c.orderGang(j)
+		}
+		return
+	}
+	c.checkComplete(j)
+	c.orderGang(j)
+	for _, member := range j.Attempt.Gang {
+		if n := c.nodes[member.Grant.Node]; n != nil {
+			delete(n.running, j.Status.ID)
+		}
+	}
+	delete(c.running, j.Status.ID)
+	verdict, exits := j.Attempt.Verdict, j.progress.exits
+	j.Attempt, j.progress, j.placement = nil, nil, 0
+	switch {
+	case j.Cancelled != "":
+		c.end(j, job.Cancelled, job.ExitOther, j.Cancelled)
+	case verdict != nil:
+		c.retryOrFail(j, verdict)
+	default:
+		j.Results, j.Status.Failure = resultsOf(exits), nil
+		c.end(j, job.Succeeded, 0, "")
+	}
+}
+
+func resultsOf(exits []*wire.RankExit) []blob.Digest {
+	if !slices.ContainsFunc(exits, func(exit *wire.RankExit) bool { return exit.Result != "" }) {
+		return nil
+	}
+	results := make([]blob.Digest, len(exits))
+	for rank, exit := range exits {
+		results[rank] = exit.Result
+	}
+	return results
+}
+
+func (c *Core) retryOrFail(j *jobState, verdict *store.Verdict) {
+	spec, why := &j.Work.Spec, verdict.Failure.String()
+	delay := backoff(j.Status.Attempt)
+	switch {
+	case verdict.Blame == store.BlameNode && !spec.NoRequeue:
+		delay = 0
+	case verdict.Blame == store.BlameNobody:
+	case verdict.Blame == store.BlameUnknown && !j.Alone:
+		j.Alone = true
+	case verdict.Blame != store.BlameNode && j.Restarts < spec.MaxRestarts:
+		j.Restarts++
+		why = fmt.Sprintf("restart %d of %d, after %s", j.Restarts, spec.MaxRestarts, why)
+	default:
+		c.end(j, job.Failed, verdict.Code, why)
+		return
+	}
+	c.requeue(j, why, delay)
+}

@@ -1,0 +1,181 @@
+package coordinator
+
+import (
+	"context"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/cmd/internal/coordinator/internal/core"
+	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/wire"
+)
+
+const (
+	tickInterval  = 100 * time.Millisecond
+	retryInterval = time.Second
+	maxEvents     = 1024
+	maxChores     = 1 << 16
+)
+
+// event changes the core. What it returns, if anything, runs once the change is stored.
+type event func(now time.Time) (answer func())
+
+// loop is the one goroutine that touches the core. It takes events in batches, so
+// that a burst costs one scheduling pass and one write for each job it changed.
+type loop struct {
+	core   *core.Core
+	conn   *nats.Conn
+	store  *store.Store
+	log    *slog.Logger
+	events chan event
+	chores chan func(context.Context) error
+}
+
+func newLoop(conn *nats.Conn, records *store.Store, state *store.State, config Config) (*loop, error) {
+	l := &loop{
+		core: core.New(state, config.NodeTimeout, time.Now()), conn: conn, store: records, log: config.Log,
+		events: make(chan event, maxEvents), chores: make(chan func(context.Context) error, maxChores),
+	}
+	return l, l.subscribe()
+}
+
+// post drops the event when the loop is behind: every sender repeats itself.
+func (l *loop) post(e event) {
+	select {
+	case l.events <- e:
+	default:
+	}
+}
+
+// start runs the loop until stop is called.
+func (l *loop) start(gossip *cluster.Membership) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var group sync.WaitGroup
+	group.Go(func() { l.run(ctx, gossip) })
+	group.Go(func() { l.doChores(ctx) })
+	return func() {
+		cancel()
+		group.Wait()
+	}
+}
+
+func (l *loop) run(ctx context.Context, gossip *cluster.Membership) {
+	ticker := time.NewTicker(tickInterval)
+	defer ticker.Stop()
+	for {
+		var answers []func()
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			l.core.Tick(time.Now())
+		case <-gossip.Changed():
+			l.core.Gossip(rumors(gossip.Members()))
+		case first := <-l.events:
+			answers = append(answers, first(time.Now()))
+			for range len(l.events) {
+				answers = append(answers, (<-l.events)(time.Now()))
+			}
+		}
+		effects := l.core.Settle()
+		if !l.persist(ctx, &effects) {
+			return
+		}
+		l.announce(&effects)
+		for _, answer := range answers {
+			if answer != nil {
+				answer()
+			}
+		}
+	}
+}
+
+func rumors(members []cluster.Member) map[string]core.Rumor {
+	rumors := map[string]core.Rumor{}
+	for _, member := range members {
+		switch member.State {
+		case cluster.Alive:
+			rumors[member.Boot] = core.Alive
+		case cluster.Left:
+			rumors[member.Boot] = core.Left
+		}
+	}
+	return rumors
+}
+
+// persist stores the effects, however long that takes. It returns false if ctx ends first.
+func (l *loop) persist(ctx context.Context, effects *core.Effects) bool {
+	var writes []func() error
+	for _, env := range effects.Envs {
+		writes = append(writes, func() error { return l.store.SaveEnv(ctx, env.Job, env.Vars) })
+	}
+	for _, node := range effects.Nodes {
+		writes = append(writes, func() error { return l.store.SaveNode(ctx, node) })
+	}
+	for _, job := range effects.Jobs {
+		writes = append(writes, func() error { return l.store.SaveJob(ctx, job) })
+	}
+	// Not a chore: the node might be back, and its record new, before a chore ran.
+	for _, name := range effects.ForgetNodes {
+		writes = append(writes, func() error { return l.store.ForgetNode(ctx, name) })
+	}
+	for _, write := range writes {
+		for err := write(); err != nil; err = write() {
+			if ctx.Err() == nil {
+				l.log.Error("cannot store the cluster's state, so nothing is decided or acknowledged", "error", err)
+			}
+			select {
+			case <-ctx.Done():
+				return false
+			case <-time.After(retryInterval):
+			}
+		}
+	}
+	return true
+}
+
+// announce ignores a message that cannot be sent: nodes are answered again, and clients poll.
+func (l *loop) announce(effects *core.Effects) {
+	for _, delivery := range effects.Orders {
+		if err := wire.OrdersFor(delivery.Boot).Publish(l.conn, &delivery.Orders); err != nil {
+			l.log.Warn("cannot send orders", "error", err)
+		}
+	}
+	for _, id := range effects.Changed {
+		_ = wire.StatusChanged(id).Publish(l.conn, nil)
+	}
+	for _, note := range effects.Notes {
+		l.log.Info(note)
+	}
+	for _, id := range effects.EraseEnvs {
+		l.addChore(func(ctx context.Context) error { return l.store.EraseEnv(ctx, id) })
+	}
+	for _, id := range effects.ForgetJobs {
+		l.addChore(func(ctx context.Context) error { return l.store.ForgetJob(ctx, id) })
+	}
+}
+
+// A chore removes what is no longer needed. One that is dropped or fails is found again at the next start.
+func (l *loop) addChore(chore func(context.Context) error) {
+	select {
+	case l.chores <- chore:
+	default:
+	}
+}
+
+func (l *loop) doChores(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case chore := <-l.chores:
+			if err := chore(ctx); err != nil && ctx.Err() == nil {
+				l.log.Warn("cannot remove old data", "error", err)
+			}
+		}
+	}
+}
