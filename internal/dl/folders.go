@@ -38,6 +38,9 @@ func sitePackages() []string {
 	prefixes := []string{os.Getenv("VIRTUAL_ENV"), os.Getenv("CONDA_PREFIX")}
 	for _, name := range []string{"python3", "python"} {
 		if python, err := exec.LookPath(name); err == nil {
+			if bin := filepath.Dir(python); filepath.Base(bin) == "shims" { // pyenv's
+				prefixes = append(prefixes, filepath.Join(bin, "..", "versions", "*"))
+			}
 			target, _ := filepath.EvalSymlinks(python)
 			for _, path := range present(python, target) {
 				prefixes = append(prefixes, filepath.Dir(filepath.Dir(path)))

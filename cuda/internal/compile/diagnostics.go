@@ -9,6 +9,8 @@ import (
 
 const maxLog = 16 << 10
 
+var messageStart = regexp.MustCompile(`^(In file |\d+ .*(error|warning)|\S.*(: (In |At )|(error|warning|note|fatal)[^:]*: |\d: )|Note #|Remark:)`)
+
 // tidy returns a compiler's output without what only concerns our own headers and temporary files.
 func (t *tree) tidy(log string) string {
 	var kept []string
@@ -16,8 +18,8 @@ func (t *tree) tidy(log string) string {
 	for line := range strings.SplitSeq(strings.TrimRight(log, "\x00\n"), "\n") {
 		ours := strings.Contains(line, t.builtin) || strings.Contains(line, "<command-line>") ||
 			strings.Contains(line, "<built-in>") || strings.Contains(line, appendixName)
-		if !strings.HasPrefix(line, " ") { // an indented line quotes the source for the message above it
-			keep = !ours && !strings.HasPrefix(line, "Note #") // NVRTC lists every built-in overload
+		if messageStart.MatchString(line) { // any other line quotes the source for the message above it
+			keep = !ours && !strings.HasPrefix(line, "Note #") && !strings.HasPrefix(line, "Remark:")
 			if _, message, isError := strings.Cut(line, "error: "); ours && isError {
 				kept = append(kept, "error: "+message)
 			}
@@ -55,7 +57,7 @@ var gpuOnly = []struct {
 	names *regexp.Regexp
 }{
 	{"a warp-level function", regexp.MustCompile(`\b__((shfl|ballot|any|all|uni|match|reduce)\w*_sync|shfl\w*|ballot|syncwarp|activemask)\b`)},
-	{"inline PTX", regexp.MustCompile(`poisoned\W+(?:identifier\W+)?(_*asm_*)`)},
+	{"inline PTX", regexp.MustCompile(`poisoned`)},
 	{"texture or surface memory", regexp.MustCompile(`\b(cuda(Texture|Surface)Object_t|(tex|surf)([123]D|Cubemap)\w*)\b`)},
 	{"tensor cores", regexp.MustCompile(`\b(nvcuda|wmma|mma\.h)\b`)},
 	{"thread groups", regexp.MustCompile(`\bcooperative_groups\b`)},
@@ -70,7 +72,7 @@ func nameGPUOnly(log string) string {
 		_, message, _ := strings.Cut(line, "error: ")
 		for _, feature := range gpuOnly {
 			name := feature.names.FindString(message)
-			if strings.HasPrefix(name, "poisoned") {
+			if name == "poisoned" { // by the prelude
 				name = "asm"
 			}
 			note := fmt.Sprintf("%s (%s) exists only on a GPU", name, feature.what)

@@ -16,7 +16,7 @@ import (
 var builtin embed.FS
 
 // standardHeaders are those that CUDA sources commonly include and NVRTC lacks.
-// Each is an alias of standard.h.
+// Each adds integers.h to the standard.h that every source gets.
 var standardHeaders = strings.Fields(`assert.h cassert float.h cfloat limits.h climits math.h cmath
 	stddef.h cstddef stdint.h cstdint stdio.h cstdio stdlib.h cstdlib string.h cstring math_constants.h
 	cuda.h cuda_runtime.h cuda_runtime_api.h device_launch_parameters.h`)
@@ -69,7 +69,7 @@ func (t *tree) fill() error {
 		}
 	}
 	for _, name := range standardHeaders {
-		if err := writeFile(filepath.Join(t.builtin, name), "#include <__muster/standard.h>\n"); err != nil {
+		if err := writeFile(filepath.Join(t.builtin, name), "#include <__muster/integers.h>\n"); err != nil {
 			return err
 		}
 	}

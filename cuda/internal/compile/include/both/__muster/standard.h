@@ -1,17 +1,6 @@
 // What kernels use of the C library's headers and of CUDA's runtime headers.
 #pragma once
 
-typedef signed char int8_t;
-typedef short int16_t;
-typedef int int32_t;
-typedef long int64_t;
-typedef long intptr_t;
-typedef long ptrdiff_t;
-typedef unsigned char uint8_t;
-typedef unsigned short uint16_t;
-typedef unsigned uint32_t;
-typedef unsigned long uint64_t;
-typedef unsigned long uintptr_t;
 typedef unsigned long size_t;
 
 #define CHAR_BIT 8
@@ -39,12 +28,12 @@ typedef unsigned long size_t;
 #define INT32_MIN INT_MIN
 #define INT32_MAX INT_MAX
 #define UINT32_MAX UINT_MAX
-#define INT64_MIN LONG_MIN
-#define INT64_MAX LONG_MAX
-#define UINT64_MAX ULONG_MAX
+#define INT64_MIN LLONG_MIN
+#define INT64_MAX LLONG_MAX
+#define UINT64_MAX ULLONG_MAX
 #define SIZE_MAX ULONG_MAX
-#define INT64_C(n) n##L
-#define UINT64_C(n) n##UL
+#define INT64_C(n) n##LL
+#define UINT64_C(n) n##ULL
 #define UINT32_C(n) n##U
 
 #define FLT_MIN 0x1p-126f
@@ -53,10 +42,10 @@ typedef unsigned long size_t;
 #define DBL_MIN 0x1p-1022
 #define DBL_MAX 0x1.fffffffffffffp1023
 #define DBL_EPSILON 0x1p-52
-#define INFINITY __builtin_huge_valf()
+#define INFINITY __builtin_bit_cast(float, 0x7f800000)
 #define HUGE_VALF INFINITY
-#define HUGE_VAL __builtin_huge_val()
-#define NAN __builtin_nanf("0")
+#define HUGE_VAL ((double)INFINITY)
+#define NAN __builtin_bit_cast(float, 0x7fffffff)
 
 #define M_E 2.718281828459045
 #define M_LOG2E 1.4426950408889634
@@ -79,8 +68,7 @@ typedef unsigned long size_t;
 #define CUDART_NAN_F NAN
 
 namespace std {
-using ::int8_t; using ::int16_t; using ::int32_t; using ::int64_t; using ::intptr_t; using ::ptrdiff_t;
-using ::uint8_t; using ::uint16_t; using ::uint32_t; using ::uint64_t; using ::uintptr_t; using ::size_t;
+using ::size_t;
 using ::abs; using ::fabs; using ::fmin; using ::fmax; using ::fmod; using ::fma; using ::copysign;
 using ::floor; using ::ceil; using ::round; using ::trunc; using ::rint; using ::isnan; using ::isinf; using ::isfinite;
 using ::sqrt; using ::cbrt; using ::hypot; using ::pow; using ::exp; using ::exp2; using ::expm1; using ::erf; using ::erfc;
