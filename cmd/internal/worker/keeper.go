@@ -1,0 +1,317 @@
+// Package worker runs kernel jobs and benchmarks in a warm process for each device.
+//
+// The node holds a Keeper for each device and never touches the device itself. The
+// Keeper starts the worker, lends it the node's file cache, and replaces it when it faults.
+package worker
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/muster-gpu/muster/cmd/internal/rank"
+	"github.com/muster-gpu/muster/internal/blob"
+	"github.com/muster-gpu/muster/internal/rendezvous"
+	"github.com/muster-gpu/muster/job"
+)
+
+const (
+	idleLimit    = 10 * time.Minute
+	firstBackoff = 50 * time.Millisecond
+	// A user's bugs delay the next worker only a little; a sick device is tested at longer intervals.
+	maxBackoff       = 3 * time.Second
+	maxHealthBackoff = time.Minute
+	// leastGrace keeps a job with no grace from taking a healthy worker down with it.
+	leastGrace = 500 * time.Millisecond
+)
+
+// Config describes a device and its worker.
+type Config struct {
+	Device        string // "cpu" or a GPU's UUID
+	Budget        int64  // for jobs; the worker's own overhead comes on top
+	Streams, CPUs int
+	Env           []string // the worker's whole environment
+	Blobs         *blob.Cache
+	Dir           string // for scratch files
+	Log           *slog.Logger
+	Changed       func() // says that State has changed
+}
+
+// Task is the part of a job's attempt that runs on one device.
+type Task struct {
+	JobID   string
+	Attempt int
+
+	// One of the two. The Result of a benchmark's rank 0 is its report, as JSON.
+	Program blob.Digest
+	Bench   *job.Bench
+
+	Size       int
+	Ranks      map[int]string // this device's, each with its rendezvous address
+	HostMemory int64          // that these ranks together may pin
+	Env        []string       // the job's NCCL settings; other values need a new worker
+	Grace      time.Duration
+
+	Checkpoint   blob.Digest       // to resume from, if any
+	Checkpointed func(blob.Digest) `json:"-" msgpack:"-"` // hears of each new one, on the device of rank 0
+}
+
+// State is what a node reports of a device's worker.
+type State struct {
+	Generation int    // how many workers have been started
+	Unhealthy  string // why the last fresh worker failed its self-test
+}
+
+// Keeper runs the worker of one device. It is safe for concurrent use.
+type Keeper struct {
+	config     Config
+	background sync.WaitGroup
+
+	mu        sync.Mutex
+	state     State
+	worker    *process // nil once it has gone
+	lastID    int
+	failures  int         // since a task last succeeded
+	notBefore time.Time   // the next worker's start
+	timer     *time.Timer // ends an idle worker, or starts the next one
+	changed   chan struct{}
+	closed    bool
+}
+
+// NewKeeper starts nothing until the first Run.
+func NewKeeper(config Config) *Keeper {
+	if config.Log == nil {
+		config.Log = slog.New(slog.DiscardHandler)
+	}
+	config.Log = config.Log.With("device", config.Device)
+	if config.Changed == nil {
+		config.Changed = func() {}
+	}
+	return &Keeper{config: config, changed: make(chan struct{})}
+}
+
+// State returns the current state.
+func (k *Keeper) State() State {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.state
+}
+
+// Run runs a task, beside any others, and returns when its ranks have exited and their memory is back.
+// Cancelling ctx stops them; if they take longer than the task's Grace, the worker is killed.
+func (k *Keeper) Run(ctx context.Context, task Task, observer rank.Observer) {
+	r := newRun(task, observer)
+	w, err := k.attach(ctx, r)
+	if err != nil {
+		exit := rank.Exit{Code: exitFailed, Message: err.Error(), Blameless: true}
+		if ctx.Err() != nil {
+			exit = stopped
+		}
+		r.exitAll(exit)
+		return
+	}
+	defer k.detach(w, r)
+
+	// A frozen worker blocks whoever writes to it.
+	k.background.Go(func() {
+		w.link.send(message{Kind: kindStart, ID: r.id, Task: &task})
+		select {
+		case <-ctx.Done():
+			w.link.send(message{Kind: kindCancel, ID: r.id})
+		case <-r.done:
+		}
+	})
+	patience := max(task.Grace, leastGrace)
+	select {
+	case <-r.done:
+		return
+	case <-ctx.Done():
+	case <-r.exited:
+		patience = max(patience, cleanupLimit)
+	}
+	if !waitFor(r.done, patience) {
+		k.end(w, ending{culprit: r, cause: fmt.Sprintf("job %s did not stop within %v", task.JobID, patience)})
+		k.await(w)
+	}
+}
+
+func waitFor(event <-chan struct{}, limit time.Duration) bool {
+	select {
+	case <-event:
+		return true
+	case <-time.After(limit):
+		return false
+	}
+}
+
+// attach gives r to a worker that suits it, once there is one.
+func (k *Keeper) attach(ctx context.Context, r *run) (*process, error) {
+	env := slices.Sorted(slices.Values(r.task.Env))
+	usesNCCL := k.config.Device != rendezvous.CPU && (r.task.Size > len(r.task.Ranks) || r.task.Bench != nil)
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for ctx.Err() == nil {
+		var backoff <-chan time.Time
+		switch w := k.worker; {
+		case k.closed:
+			return nil, errors.New("the node is shutting down")
+		case w == nil && time.Now().Before(k.notBefore):
+			backoff = time.After(time.Until(k.notBefore))
+		case w == nil:
+			if err := k.spawn(env); err != nil {
+				return nil, err
+			}
+			continue
+		case w.ending != nil:
+		case !usesNCCL || slices.Equal(w.env, env):
+			k.lastID++
+			r.id, w.runs[k.lastID] = k.lastID, r
+			k.stopTimer()
+			return w, nil
+		case len(w.runs) == 0:
+			w.end(ending{cause: "a job has other NCCL settings"})
+		}
+		changed := k.changed
+		k.mu.Unlock()
+		select {
+		case <-changed:
+		case <-backoff:
+		case <-ctx.Done():
+		}
+		k.mu.Lock()
+	}
+	return nil, ctx.Err()
+}
+
+func (k *Keeper) detach(w *process, r *run) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(w.runs, r.id)
+	if r.succeeded() {
+		k.failures = 0
+	}
+	k.watchIdle(w)
+	k.wake()
+}
+
+// The methods from here to Evict are called with k.mu held.
+
+func (k *Keeper) wake() {
+	close(k.changed)
+	k.changed = make(chan struct{})
+}
+
+func (k *Keeper) setState(state State) {
+	if k.state != state {
+		k.state = state
+		k.background.Go(k.config.Changed)
+	}
+}
+
+func (k *Keeper) stopTimer() {
+	if k.timer != nil {
+		k.timer.Stop()
+		k.timer = nil
+	}
+}
+
+// after replaces the timer. It calls action with k.mu held.
+func (k *Keeper) after(delay time.Duration, action func()) {
+	if k.stopTimer(); k.closed {
+		return
+	}
+	var timer *time.Timer
+	timer = time.AfterFunc(delay, func() {
+		k.mu.Lock()
+		defer k.mu.Unlock()
+		if k.timer == timer {
+			action()
+		}
+	})
+	k.timer = timer
+}
+
+func (k *Keeper) watchIdle(w *process) {
+	if k.worker == w && len(w.runs) == 0 {
+		k.after(idleLimit, func() { w.end(ending{cause: "it was idle"}) })
+	}
+}
+
+// startLater starts the next generation after a back-off. It is then warm for the next job, and has tested the device.
+func (k *Keeper) startLater(env []string) {
+	limit := maxBackoff
+	if k.state.Unhealthy != "" {
+		limit = maxHealthBackoff
+	}
+	delay := min(firstBackoff<<min(k.failures, 20), limit)
+	k.failures++
+	k.notBefore = time.Now().Add(min(delay, maxBackoff))
+	k.after(delay, func() {
+		if k.worker == nil {
+			_ = k.spawn(env) // It has marked the device, and will try again.
+		}
+	})
+}
+
+// Evict ends an idle worker, so that a command can have the whole GPU, and waits until it has gone.
+func (k *Keeper) Evict(ctx context.Context) error {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for k.worker != nil {
+		if len(k.worker.runs) == 0 {
+			k.worker.end(ending{cause: "a command takes the device"})
+		}
+		changed := k.changed
+		k.mu.Unlock()
+		select {
+		case <-changed:
+			k.mu.Lock()
+		case <-ctx.Done():
+			k.mu.Lock()
+			return fmt.Errorf("wait for the worker of %s to end: %w", k.config.Device, ctx.Err())
+		}
+	}
+	if k.state.Unhealthy == "" {
+		k.stopTimer()
+	}
+	return nil
+}
+
+// Close ends the worker and its ranks.
+func (k *Keeper) Close() {
+	k.mu.Lock()
+	w := k.worker
+	k.closed = true
+	k.stopTimer()
+	k.wake()
+	k.mu.Unlock()
+	if w != nil {
+		if k.end(w, ending{cause: "the node is shutting down"}); !k.await(w) {
+			return
+		}
+	}
+	k.background.Wait()
+}
+
+func (k *Keeper) end(w *process, why ending) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	w.end(why)
+}
+
+// await waits for a worker that has been killed. One that is stuck in the driver may never go.
+func (k *Keeper) await(w *process) (gone bool) {
+	if waitFor(w.gone, killLimit) {
+		return true
+	}
+	k.mu.Lock()
+	k.setState(State{k.state.Generation, fmt.Sprintf("its worker, pid %d, is still there %v after SIGKILL", w.pid(), killLimit)})
+	runs := w.list()
+	k.mu.Unlock()
+	w.blame(runs)
+	return false
+}
