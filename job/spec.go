@@ -91,6 +91,22 @@ func (s *Spec) PrefersGPU() bool {
 // SharesGPU reports whether the job takes only a part of each of its GPUs.
 func (s *Spec) SharesGPU() bool { return s.GPUMemory > 0 || s.SMs > 0 }
 
+// Ranks returns the number of ranks, and whether it is known before the job is placed.
+// It is not where the job takes however many GPUs its nodes have.
+func (s *Spec) Ranks() (ranks int, known bool) {
+	perNode := s.ProcsPerNode
+	switch {
+	case perNode > 0:
+	case s.GPUsPerNode != nil:
+		perNode = max(*s.GPUsPerNode, 1)
+	case perNode == EachGPU || s.Bench != nil && s.PrefersGPU():
+		return 0, false
+	default:
+		perNode = 1
+	}
+	return max(s.Nodes, 1) * perNode, true
+}
+
 // Validate returns an *InvalidError if no cluster could run the job.
 func (s *Spec) Validate() error {
 	for _, check := range []func() error{s.checkWork, s.checkRanges, s.checkDevices, s.checkText} {
@@ -139,8 +155,12 @@ func (s *Spec) checkRanges() error {
 			return fmt.Errorf("--%s is %d; it must be from 0 to %d", field.flag, field.value, field.most)
 		}
 	}
-	if ranks := max(s.Nodes, 1) * cmp.Or(procs, gpus); ranks > maxRanks {
+	ranks, known := s.Ranks()
+	if ranks > maxRanks {
 		return fmt.Errorf("the job has %d ranks; the limit is %d", ranks, maxRanks)
+	}
+	if known && s.Bench != nil && s.Bench.Root >= ranks {
+		return fmt.Errorf("the root (-r %d) is not one of the job's %d ranks", s.Bench.Root, ranks)
 	}
 	if s.GracePeriod() < 0 {
 		return errors.New("--grace is negative")

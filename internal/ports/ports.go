@@ -14,6 +14,9 @@ import (
 // Range holds the ports from First to Last. The zero Range leaves the choice to the kernel.
 type Range struct{ First, Last int }
 
+// ErrExhausted reports a Range whose every port is taken.
+var ErrExhausted = errors.New("no port is free")
+
 // Parse reads "A-B".
 func Parse(text string) (Range, error) {
 	a, b, _ := strings.Cut(text, "-")
@@ -38,7 +41,7 @@ func (r Range) Try(bind func(port int) error) error {
 			return err
 		}
 	}
-	return fmt.Errorf("every port from %d to %d is taken; widen --port-range", r.First, r.Last)
+	return fmt.Errorf("%w from %d to %d; widen --port-range", ErrExhausted, r.First, r.Last)
 }
 
 // Listen listens on a free TCP port of the range.

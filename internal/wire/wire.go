@@ -20,6 +20,17 @@ import (
 // Adding a field does not: unknown fields are skipped.
 const Protocol = 1
 
+// ErrProtocol reports a peer with another Protocol.
+var ErrProtocol = errors.New("incompatible versions of muster")
+
+// CheckProtocol refuses a peer with another Protocol.
+func CheckProtocol(peer int) error {
+	if peer == Protocol {
+		return nil
+	}
+	return fmt.Errorf("%w: one speaks protocol %d and the other %d; upgrade the older", ErrProtocol, min(peer, Protocol), max(peer, Protocol))
+}
+
 // envelope carries every message.
 type envelope[T any] struct {
 	Protocol int    `json:"protocol"`
@@ -101,7 +112,7 @@ func open[T any](data []byte) (*T, error) {
 	case err != nil:
 		return nil, err
 	case header.Protocol != Protocol:
-		return nil, &RemoteError{fmt.Sprintf("one side speaks version %d of the cluster protocol and the other version %d; upgrade the older muster", header.Protocol, Protocol)}
+		return nil, &RemoteError{CheckProtocol(header.Protocol).Error()}
 	case header.Invalid:
 		return nil, &job.InvalidError{Err: &RemoteError{header.Error}}
 	case header.Error != "":

@@ -1,0 +1,142 @@
+// Package client submits, watches and cancels a cluster's jobs from Go.
+// The muster command uses nothing else.
+//
+// An error that is the request's own fault, such as a job that the cluster could
+// never hold or an unknown id, is a *job.InvalidError.
+package client
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+const (
+	dialTimeout = 10 * time.Second
+	callTimeout = 3 * time.Second
+	retryPause  = 100 * time.Millisecond
+	// patience is how long a single request outlasts the coordinator's absence.
+	patience = 20 * time.Second
+	// watchPatience is how long someone who follows a job does.
+	watchPatience = 30 * time.Minute
+)
+
+// Client is a connection to a cluster. It is safe for concurrent use, and outlives restarts of the coordinator.
+type Client struct {
+	token   cluster.Token
+	servers []string
+	control *nats.Conn
+	logs    *store.Store
+
+	mu   sync.Mutex
+	bulk *nats.Conn // opened for the first file, so that files never delay a request
+}
+
+// Dial connects to the cluster that config, or else the environment, names.
+func Dial(ctx context.Context, config Config) (*Client, error) {
+	config, err := config.Resolve()
+	if err != nil {
+		return nil, err
+	}
+	addrs, err := cluster.ParseAddrs(config.Addr)
+	if err != nil {
+		return nil, &job.InvalidError{Err: err}
+	}
+	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+	defer cancel()
+	coordinators, err := cluster.Discover(ctx, addrs, config.Token)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{token: config.Token}
+	for _, coordinator := range coordinators {
+		if err := wire.CheckProtocol(coordinator.Protocol); err != nil {
+			return nil, err
+		}
+		c.servers = append(c.servers, coordinator.NATS)
+	}
+	if c.control, err = c.connect(ctx); err != nil {
+		return nil, err
+	}
+	if c.logs, err = store.Open(c.control); err != nil {
+		c.Close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *Client) connect(ctx context.Context) (*nats.Conn, error) {
+	return cluster.Connect(ctx, c.token, func() []string { return c.servers },
+		nats.ReconnectBufSize(-1), // a request that we have reported as failed must not be sent later
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+}
+
+// files returns the store of inputs and results.
+func (c *Client) files(ctx context.Context) (_ *store.Store, err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.control.IsClosed() {
+		return nil, nats.ErrConnectionClosed
+	}
+	if c.bulk == nil {
+		ctx, cancel := context.WithTimeout(ctx, dialTimeout)
+		defer cancel()
+		if c.bulk, err = c.connect(ctx); err != nil {
+			return nil, err
+		}
+	}
+	return store.Open(c.bulk)
+}
+
+// Close ends the connection. Jobs run on.
+func (c *Client) Close() {
+	c.control.Close()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.bulk != nil {
+		c.bulk.Close()
+	}
+}
+
+// persist repeats try while the coordinator does not answer, for at most limit.
+func persist(ctx context.Context, limit time.Duration, try func(context.Context) error) error {
+	for start := time.Now(); ; {
+		tryCtx, cancel := context.WithTimeout(ctx, callTimeout)
+		err := try(tryCtx)
+		cancel()
+		if err == nil || !store.Unreachable(err) {
+			return err
+		}
+		if time.Since(start) > limit {
+			return fmt.Errorf("the coordinator has not answered for %s; see whether it is running, and its log: %w", limit, err)
+		}
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(retryPause):
+		}
+	}
+}
+
+func call[Q, A any](ctx context.Context, c *Client, limit time.Duration, method wire.Method[Q, A], request *Q) (answer *A, err error) {
+	err = persist(ctx, limit, func(ctx context.Context) error {
+		answer, err = method.Call(ctx, c.control, request)
+		return err
+	})
+	return answer, err
+}
+
+func checkID(id string) error {
+	if wire.ValidJobID(id) {
+		return nil
+	}
+	return &job.InvalidError{Err: fmt.Errorf("%q is not a job's id, which is a number; `muster jobs -a` lists them", id)}
+}

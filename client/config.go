@@ -1,0 +1,50 @@
+package client
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/internal/datadir"
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+// Config names a cluster. What it leaves out comes from MUSTER_ADDR and MUSTER_TOKEN, else from
+// what `muster login` saved, else from a coordinator on this host with the default data directory.
+type Config struct {
+	// Addr is "HOST[:PORT],...": any of the cluster's coordinators.
+	Addr  string
+	Token cluster.Token
+}
+
+// Resolve returns the Config with what it leaves out filled in.
+func (c Config) Resolve() (_ Config, err error) {
+	if c.Addr == "" {
+		c.Addr = os.Getenv("MUSTER_ADDR")
+	}
+	if text := os.Getenv(wire.TokenVariable); c.Token == (cluster.Token{}) && text != "" {
+		if c.Token, err = cluster.ParseToken(text); err != nil {
+			return c, &job.InvalidError{Err: fmt.Errorf("%s: %w", wire.TokenVariable, err)}
+		}
+	}
+	if c.Addr != "" && c.Token != (cluster.Token{}) {
+		return c, nil
+	}
+	login, err := datadir.FindLogin()
+	switch {
+	case err != nil:
+		return c, err
+	case login.Addr == "" && c.Addr == "":
+		return c, errors.New("no cluster is known: start `muster coordinator` here, set MUSTER_ADDR and MUSTER_TOKEN, or use `muster login`")
+	case login.Addr == "":
+		return c, fmt.Errorf("no token for the cluster at %s: set %s or use --token-file; the coordinator keeps it in the file token of its data directory", c.Addr, wire.TokenVariable)
+	case c.Addr == "":
+		c.Addr = login.Addr
+	}
+	if c.Token == (cluster.Token{}) {
+		c.Token, err = cluster.ParseToken(login.Token)
+	}
+	return c, err
+}

@@ -1,0 +1,117 @@
+package client
+
+import (
+	"context"
+	"iter"
+	"reflect"
+	"time"
+
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+// Status returns what the cluster knows of a job.
+func (c *Client) Status(ctx context.Context, id string) (*job.Status, error) {
+	detail, err := c.detail(ctx, id, patience)
+	if err != nil {
+		return nil, err
+	}
+	return &detail.Status, nil
+}
+
+func (c *Client) detail(ctx context.Context, id string, limit time.Duration) (*wire.JobDetail, error) {
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	return call(ctx, c, limit, wire.GetJob, &wire.JobRef{Job: id})
+}
+
+// Watch yields a job's status now and whenever it changes, until the job has ended or an error
+// is yielded. Changes that follow each other closely may come as one.
+func (c *Client) Watch(ctx context.Context, id string) iter.Seq2[*job.Status, error] {
+	return untilError(func(yield func(*job.Status) bool) error {
+		if err := checkID(id); err != nil {
+			return err
+		}
+		changes, err := c.listen(wire.StatusChanged(id))
+		if err != nil {
+			return err
+		}
+		defer changes.close()
+		var last job.Status
+		for {
+			detail, err := c.detail(ctx, id, watchPatience)
+			if err != nil {
+				return err
+			}
+			if !reflect.DeepEqual(last, detail.Status) {
+				if last = detail.Status; !yield(&detail.Status) || last.State.Ended() {
+					return nil
+				}
+			}
+			if err := changes.wait(ctx); err != nil {
+				return err
+			}
+		}
+	})
+}
+
+// untilError makes an iterator whose last value is the error that produce returns, if any.
+func untilError[T any](produce func(yield func(T) bool) error) iter.Seq2[T, error] {
+	return func(yield func(T, error) bool) {
+		if err := produce(func(value T) bool { return yield(value, nil) }); err != nil {
+			var zero T
+			yield(zero, err)
+		}
+	}
+}
+
+// Wait returns a job's status once it has ended. That it failed is no error.
+func (c *Client) Wait(ctx context.Context, id string) (status *job.Status, err error) {
+	for status, err = range c.Watch(ctx, id) {
+	}
+	return status, err
+}
+
+// CancelOptions change what Cancel does.
+type CancelOptions struct {
+	Force bool // cancel it even if it is another user's
+	Kill  bool // skip the job's grace
+}
+
+// Cancel has a job stopped, and does not wait for that. A job that has already ended stays as it is.
+func (c *Client) Cancel(ctx context.Context, id string, options CancelOptions) (*job.Status, error) {
+	if err := checkID(id); err != nil {
+		return nil, err
+	}
+	return call(ctx, c, patience, wire.Cancel, &wire.Cancellation{Job: id, User: currentUser(), Force: options.Force, Kill: options.Kill})
+}
+
+// Filter picks jobs. The zero Filter picks everyone's queued and running ones.
+type Filter struct {
+	All  bool // also those that have ended
+	User string
+}
+
+// Jobs lists jobs, oldest first.
+func (c *Client) Jobs(ctx context.Context, filter Filter) (jobs []job.Status, err error) {
+	request := wire.JobFilter{Ended: filter.All, User: filter.User}
+	for {
+		page, err := call(ctx, c, patience, wire.ListJobs, &request)
+		if err != nil {
+			return nil, err
+		}
+		if jobs, request.After = append(jobs, page.Jobs...), page.Next; page.Next == 0 {
+			return jobs, nil
+		}
+	}
+}
+
+// Nodes lists the cluster's nodes by name, with those that were lost or left in the last day.
+func (c *Client) Nodes(ctx context.Context) ([]job.Node, error) {
+	list, err := call(ctx, c, patience, wire.ListNodes, &wire.Empty{})
+	if err != nil {
+		return nil, err
+	}
+	return list.Nodes, nil
+}
