@@ -1,0 +1,134 @@
+// Package driver is the seam between package cuda and the hardware.
+//
+// A driver checks nothing and counts nothing: budgets, bounds, lifetimes and
+// the order between streams are all kept above it, once for every driver.
+package driver
+
+import (
+	"context"
+	"time"
+
+	"github.com/muster-gpu/muster/cuda/internal/compile"
+)
+
+// Info describes a device.
+type Info struct {
+	Name, UUID   string
+	Ordinal      int
+	Major, Minor int
+	Memory       int64
+	SMs          int
+	// Partitions are made of whole groups of SMGroup SMs, of which there are SMGroups.
+	SMGroup, SMGroups int
+	MaxPriority       int
+}
+
+// A Place is where streams run: a whole device, or some of its SMs.
+type Place interface {
+	// NewStream makes a stream. A higher priority is more urgent.
+	NewStream(priority int) (Stream, error)
+	// Close comes after every stream of the Place was closed.
+	Close() error
+}
+
+// Device is an open device. Its methods may be called concurrently.
+type Device interface {
+	Place
+	Info() Info
+	// Context returns the CUcontext, or 0.
+	Context() uintptr
+	// FreeMemory returns the bytes that no process holds.
+	FreeMemory() (int64, error)
+	// OpenPool prepares Stream.Alloc for at most limit live bytes.
+	OpenPool(limit int64) error
+	// TrimPool gives cached memory beyond keep bytes back to the system.
+	TrimPool(keep int64) error
+	AllocPinned(bytes int64) (uintptr, error)
+	FreePinned(addr uintptr, bytes int64) error
+	// Compile builds and loads CUDA C++.
+	Compile(ctx context.Context, source compile.Source) (Module, error)
+	// Load loads PTX or a cubin.
+	Load(image []byte) (Module, error)
+	// Partition sets that many groups of SMs apart from all other partitions.
+	Partition(groups int) (Place, error)
+	// AdoptStream wraps a CUstream, which closing the result leaves alive.
+	AdoptStream(handle uintptr) (Stream, error)
+}
+
+// Stream is an ordered queue of work. Its caller makes one call at a time, but for Pause.
+type Stream interface {
+	// Handles returns the CUstream and its CUcontext, or zeros.
+	Handles() (stream, context uintptr)
+	Alloc(bytes int64) (uintptr, error)
+	Free(addr uintptr, bytes int64) error
+	// Copy moves bytes between device or pinned addresses.
+	Copy(dst, src uintptr, bytes int64) error
+	// Write returns when src may be reused. Unless src is at most SmallWrite
+	// bytes long, it may wait for earlier work.
+	Write(dst uintptr, src []byte) error
+	// Read returns when dst is filled.
+	Read(dst []byte, src uintptr) error
+	// Fill stores count copies of the low size bytes of pattern.
+	Fill(dst uintptr, pattern uint64, size int, count int64) error
+	// Launch keeps no part of call.
+	Launch(call *Call) error
+	NewEvent(timed bool) (Event, error)
+	// Record takes an event that this stream made.
+	Record(Event) error
+	// Wait holds later work until the event's latest recording has passed.
+	Wait(Event) error
+	// Idle reports whether all work has finished.
+	Idle() (bool, error)
+	// Pause returns when it is worth polling again, given how long the caller has waited.
+	Pause(waited time.Duration)
+	// BeginCapture diverts work into the graph that EndCapture returns.
+	BeginCapture() error
+	EndCapture() (Graph, error)
+	Replay(Graph) error
+	// Close comes when the stream is idle, or the device poisoned.
+	Close() error
+}
+
+// SmallWrite is the most that a Stream takes from Go's memory without waiting.
+const SmallWrite = 64 << 10
+
+// Event is a point in a stream.
+type Event interface {
+	Done() (bool, error)
+	// Since returns the time between two timed events that are done.
+	Since(start Event) (time.Duration, error)
+	Close() error
+}
+
+// Graph is captured work. Replays that are under way outlive Close.
+type Graph interface {
+	Close() error
+}
+
+// Module is loaded code.
+type Module struct {
+	Functions []Function
+	// Log holds the compiler's warnings.
+	Log    string
+	Unload func() error
+}
+
+// Function is a loaded kernel.
+type Function struct {
+	compile.Kernel
+	// Entry means something only to the driver that made it.
+	Entry any
+}
+
+// Call is one launch.
+type Call struct {
+	Function    *Function
+	Grid, Block [3]int
+	Shared      int
+	// Threads is how many threads of the host may run it.
+	Threads int
+	// Args holds the value of each parameter in turn, each padded to whole words.
+	Args []uint64
+	// Offsets has the index in Args at which each parameter starts.
+	Offsets []uint32
+}

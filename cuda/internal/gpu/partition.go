@@ -1,0 +1,123 @@
+//go:build cgo
+
+package gpu
+
+// #include "call.h"
+import "C"
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/muster-gpu/muster/cuda/internal/driver"
+)
+
+// smallestGroup is the fewest SMs that a green context can have on the architecture.
+func smallestGroup(info driver.Info) int {
+	switch {
+	case info.Major >= 9:
+		return 8
+	case info.Major == 8:
+		return 4
+	}
+	return 2
+}
+
+// split divides a GPU's SMs into as many equal groups as it allows.
+func split(d C.CUdevice, info driver.Info) ([]C.CUdevResource, error) {
+	var all, rest C.CUdevResource
+	if err := check("an SM partition", C.in_cuDeviceGetDevResource(0, d, &all, C.CU_DEV_RESOURCE_TYPE_SM)); err != nil {
+		return nil, err
+	}
+	least := smallestGroup(info)
+	groups := make([]C.CUdevResource, max(1, info.SMs/least))
+	count := C.unsigned(len(groups))
+	if err := check("cuDevSmResourceSplitByCount", C.in_cuDevSmResourceSplitByCount(0, &groups[0], &count, &all, &rest, 0, C.unsigned(least))); err != nil {
+		return nil, err
+	}
+	if count == 0 {
+		return nil, errors.New("the GPU has too few SMs to divide")
+	}
+	return groups[:count], nil
+}
+
+// smDealer deals out the groups of one split. Groups of separate splits could overlap.
+type smDealer struct {
+	mu       sync.Mutex
+	wasSplit bool
+	free     []C.CUdevResource
+}
+
+func (s *smDealer) take(d *device, n int) ([]C.CUdevResource, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.wasSplit {
+		groups, err := split(d.handle, d.info)
+		if err != nil {
+			return nil, err
+		}
+		s.free, s.wasSplit = groups, true
+	}
+	if size := d.info.SMGroup; n > len(s.free) {
+		return nil, fmt.Errorf("%d SMs are needed, and other partitions leave %d", n*size, len(s.free)*size)
+	}
+	taken := s.free[:n:n]
+	s.free = s.free[n:]
+	return taken, nil
+}
+
+func (s *smDealer) giveBack(groups []C.CUdevResource) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.free = append(s.free, groups...)
+}
+
+type partition struct {
+	device  *device
+	groups  []C.CUdevResource
+	green   C.CUgreenCtx
+	context C.CUcontext
+}
+
+func (d *device) Partition(n int) (driver.Place, error) {
+	groups, err := d.sms.take(d, n)
+	if err != nil {
+		return nil, driver.Classed(driver.ErrUnavailable, err)
+	}
+	p := &partition{device: d, groups: groups}
+	if err := p.create(); err != nil {
+		return nil, errors.Join(err, p.Close())
+	}
+	return p, nil
+}
+
+func (p *partition) create() error {
+	var (
+		d           = p.device
+		description C.CUdevResourceDesc
+		green       C.CUgreenCtx
+		context     C.CUcontext
+	)
+	if err := check("cuDevResourceGenerateDesc", C.in_cuDevResourceGenerateDesc(d.context, &description, &p.groups[0], C.unsigned(len(p.groups)))); err != nil {
+		return err
+	}
+	if err := check("cuGreenCtxCreate", C.in_cuGreenCtxCreate(d.context, &green, description, d.handle, C.CU_GREEN_CTX_DEFAULT_STREAM)); err != nil {
+		return err
+	}
+	err := check("cuCtxFromGreenCtx", C.in_cuCtxFromGreenCtx(d.context, &context, green))
+	p.green, p.context = green, context
+	return err
+}
+
+func (p *partition) NewStream(priority int) (driver.Stream, error) {
+	return p.device.newStream(p.context, priority)
+}
+
+func (p *partition) Close() error {
+	defer p.device.sms.giveBack(p.groups)
+	if p.green == 0 {
+		return nil
+	}
+	return check("cuGreenCtxDestroy", C.in_cuGreenCtxDestroy(p.device.context, p.green))
+}

@@ -1,0 +1,122 @@
+package cuda
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+)
+
+const (
+	defaultBlock = 256
+	maxBlock     = 1024
+	// Launches with at most this many words of arguments, and buffers, allocate nothing.
+	inlineWords, inlineUses = 32, 12
+)
+
+// Dim is a size in up to three dimensions. A Y or Z of 0 means 1.
+type Dim struct{ X, Y, Z int }
+
+func (d Dim) axes() [3]int { return [3]int{d.X, cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
+
+// Config is the shape of a launch.
+type Config struct {
+	// Grid counts blocks. A launch with a Grid.X of 0 is checked, and runs nothing.
+	Grid Dim
+	// Block counts the threads of each block.
+	Block Dim
+	// Shared is the bytes of dynamic shared memory for each block.
+	Shared int
+	// Uses lists arrays that the kernel reaches by their Address, not as arguments.
+	Uses []Use
+}
+
+// Threads returns a one-dimensional launch of at least n threads, in blocks of 256.
+func Threads(n int) Config {
+	blocks := n
+	if n > 0 {
+		blocks = (n-1)/defaultBlock + 1
+	}
+	return Config{Grid: Dim{X: blocks}, Block: Dim{X: defaultBlock}}
+}
+
+func checkShape(grid, block [3]int, shared int) error {
+	gridLimits, blockLimits := [3]int{1<<31 - 1, 65535, 65535}, [3]int{maxBlock, maxBlock, 64}
+	for axis := range 3 {
+		if grid[axis] < 0 || grid[axis] > gridLimits[axis] {
+			return fmt.Errorf("the grid's %c is %d; use 1 to %d", "XYZ"[axis], grid[axis], gridLimits[axis])
+		}
+		if block[axis] < 1 || block[axis] > blockLimits[axis] {
+			return fmt.Errorf("the block's %c is %d; use 1 to %d", "XYZ"[axis], block[axis], blockLimits[axis])
+		}
+	}
+	if threads := block[0] * block[1] * block[2]; threads > maxBlock {
+		return fmt.Errorf("a block has %d threads; use at most %d", threads, maxBlock)
+	}
+	if shared < 0 {
+		return errors.New("the size of shared memory is negative")
+	}
+	return nil
+}
+
+// Launch enqueues a kernel, after checking each argument against its parameter:
+//
+//   - A pointer takes a [Buffer] or [Array] of its element type, or nil. The
+//     kernel is taken to write the buffer unless the pointer is to const.
+//   - A number takes a Go number of the same type. It also takes an int or a
+//     float64, as an untyped constant is, if its type can hold the value.
+//   - A parameter known only by its size takes a buffer or a sized number of that size.
+//   - Any parameter takes a []byte of its size, which is how to pass a struct.
+func (s *Stream) Launch(k *Kernel, config Config, args ...any) error {
+	if k == nil {
+		return errors.New("launch: the kernel is nil")
+	}
+	if err := s.launch(k, &config, args); err != nil {
+		return fmt.Errorf("launch %s: %w", k.Name(), err)
+	}
+	return nil
+}
+
+func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
+	if k.owner != s.device {
+		if err := s.device.accept(k.owner); err != nil {
+			return err
+		}
+	}
+	grid, block := config.Grid.axes(), config.Block.axes()
+	if err := checkShape(grid, block, config.Shared); err != nil {
+		return err
+	}
+	params := k.function.Params
+	if len(args) != len(params) {
+		return fmt.Errorf("it takes %d arguments %v, not %d", len(params), k.Params(), len(args))
+	}
+
+	var wordRoom [inlineWords]uint64
+	var useRoom [inlineUses]Use
+	words, uses := wordRoom[:0], append(useRoom[:0], config.Uses...)
+	for i, arg := range args {
+		var array Array
+		var err error
+		if words, array, err = appendArgument(words, params[i], arg); err != nil {
+			return fmt.Errorf("argument %d: %w", i+1, err)
+		}
+		if array.allocation != nil {
+			uses = append(uses, Use{array, !params[i].Const})
+		}
+	}
+
+	return s.submit(operation{uses: uses, kernels: k.names, capturable: true}, func() error {
+		if grid[0] == 0 {
+			return nil
+		}
+		call := &s.queue.call
+		call.Function, call.Grid, call.Block, call.Shared, call.Threads = k.function, grid, block, config.Shared, s.device.threads
+		call.Args, call.Offsets = append(call.Args[:0], words...), call.Offsets[:0]
+		var offset uint32
+		for _, p := range params {
+			call.Offsets = append(call.Offsets, offset)
+			offset += uint32(p.Size+7) / 8
+		}
+		return s.queue.stream.Launch(call)
+	})
+}

@@ -1,0 +1,245 @@
+package cuda
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/muster-gpu/muster/cuda/internal/compile"
+	"github.com/muster-gpu/muster/cuda/internal/driver"
+	"github.com/muster-gpu/muster/dtype"
+)
+
+// idleModules is how many modules stay loaded after their last owner closed.
+const idleModules = 32
+
+// Source is one file of CUDA C++.
+type Source struct {
+	// Name is the file's path, as messages should show it.
+	Name string
+	Text string
+	// Headers holds the text of what it includes, by path in the same tree as Name.
+	Headers map[string]string
+	// Options are spelled as for NVRTC. The host ignores those that only tune GPU code.
+	Options []string
+	// Instances lists template kernels to instantiate, such as "scale<float>".
+	Instances []string
+}
+
+// CompileError reports source that does not compile.
+type CompileError struct {
+	Name string
+	// Log holds the compiler's words.
+	Log string
+}
+
+func (e *CompileError) Error() string { return (*compile.Error)(e).Error() }
+
+// Module is loaded code. It lasts until its Device is closed.
+type Module struct {
+	owner *Device
+	entry *moduleEntry
+}
+
+// Compile builds source with NVRTC, or for the host with its C++ compiler, and
+// loads it. The result is cached on disk, and in memory for all who opened the
+// device, who therefore share its __device__ variables.
+func (d *Device) Compile(ctx context.Context, source Source) (*Module, error) {
+	m, err := d.module(ctx, sha256.Sum256(fmt.Appendf(nil, "%q", source)), func() (driver.Module, error) {
+		return d.core.driver.Compile(ctx, compile.Source(source))
+	})
+	if failure, ok := errors.AsType[*compile.Error](err); ok {
+		return nil, (*CompileError)(failure)
+	}
+	return m, err
+}
+
+// Load loads PTX or a cubin onto a GPU. Neither tells more of a parameter than its size.
+func (d *Device) Load(ctx context.Context, image []byte) (*Module, error) {
+	m, err := d.module(ctx, sha256.Sum256(append([]byte{0}, image...)), func() (driver.Module, error) {
+		return d.core.driver.Load(image)
+	})
+	return m, failed("load a module", err)
+}
+
+func (d *Device) module(ctx context.Context, key [sha256.Size]byte, load func() (driver.Module, error)) (*Module, error) {
+	if err := d.Err(); err != nil {
+		return nil, err
+	}
+	entry := d.core.modules.hold(key)
+	m := Module{d, entry}
+	if err := entry.fill(ctx, load); err != nil {
+		m.release()
+		return nil, d.explain(err)
+	}
+	d.core.mu.Lock()
+	_, held := d.resources[m]
+	err := d.Err()
+	if err == nil {
+		d.resources[m] = struct{}{}
+	}
+	d.core.mu.Unlock()
+	if held || err != nil {
+		m.release()
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &m, nil
+}
+
+func (m Module) release() {
+	c := m.owner.core
+	c.modules.drop(m.entry)
+	if c.fault.Load() == nil {
+		c.observe(c.modules.evict(idleModules))
+	}
+}
+
+// Log returns the compiler's warnings.
+func (m Module) Log() string { return m.entry.module.Log }
+
+// Kernels returns the names of the module's kernels.
+func (m Module) Kernels() []string {
+	var names []string
+	for _, f := range m.entry.module.Functions {
+		names = append(names, f.Name)
+	}
+	return names
+}
+
+// Kernel finds a kernel by its name in the source, such as "scale<float>", or by its symbol.
+func (m Module) Kernel(name string) (*Kernel, error) {
+	functions := m.entry.module.Functions
+	squeezed := strings.ReplaceAll(name, " ", "")
+	for i, f := range functions {
+		if strings.ReplaceAll(f.Name, " ", "") == squeezed || f.Symbol == name {
+			return &Kernel{m.owner, &functions[i], []string{f.Name}}, nil
+		}
+	}
+	if len(functions) == 0 {
+		return nil, fmt.Errorf("no kernel %q: the module has no __global__ function", name)
+	}
+	return nil, fmt.Errorf("no kernel %q: the module has %s", name, strings.Join(m.Kernels(), ", "))
+}
+
+// Kernel is a __global__ function, for [Stream.Launch].
+type Kernel struct {
+	owner    *Device
+	function *driver.Function
+	names    []string // its own, ready for an operation
+}
+
+// Name returns the kernel's name in the source.
+func (k *Kernel) Name() string { return k.function.Name }
+
+// Param describes a kernel's parameter. One with neither Pointer nor Type is
+// known only by its size: a struct, a short, or any parameter of PTX or a cubin.
+type Param struct {
+	Pointer bool
+	// Const says that the kernel only reads what is pointed to.
+	Const bool
+	// Type is that of the number, or of the elements pointed to: float32 for a
+	// float4*. It is 0 for a pointer to void or to a struct.
+	Type dtype.Type
+	// Size is the bytes of the parameter itself.
+	Size int
+}
+
+// String returns the declaration, such as "const float32*".
+func (p Param) String() string {
+	declared := compile.Param{Type: p.Type, Const: p.Const, Size: p.Size}
+	if p.Pointer {
+		declared.Kind = compile.Pointer
+	} else if p.Type.Valid() {
+		declared.Kind = compile.Scalar
+	}
+	return declared.String()
+}
+
+// Params returns the kernel's parameters.
+func (k *Kernel) Params() []Param {
+	params := make([]Param, len(k.function.Params))
+	for i, p := range k.function.Params {
+		params[i] = Param{Pointer: p.Kind == compile.Pointer, Const: p.Const, Type: p.Type, Size: p.Size}
+	}
+	return params
+}
+
+// moduleCache holds a device's modules by content.
+type moduleCache struct {
+	mu      sync.Mutex
+	entries []*moduleEntry // least recently held first
+}
+
+type moduleEntry struct {
+	key     [sha256.Size]byte
+	holders int // guarded by the cache's lock
+	// turn admits one loader at a time, so that a module is compiled once.
+	turn   chan struct{}
+	module driver.Module
+}
+
+func (c *moduleCache) hold(key [sha256.Size]byte) *moduleEntry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry := &moduleEntry{key: key, turn: make(chan struct{}, 1)}
+	if i := slices.IndexFunc(c.entries, func(e *moduleEntry) bool { return e.key == key }); i >= 0 {
+		entry = c.entries[i]
+		c.entries = slices.Delete(c.entries, i, i+1)
+	}
+	entry.holders++
+	c.entries = append(c.entries, entry)
+	return entry
+}
+
+func (e *moduleEntry) fill(ctx context.Context, load func() (driver.Module, error)) error {
+	select {
+	case e.turn <- struct{}{}:
+		defer func() { <-e.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if e.module.Unload != nil {
+		return nil
+	}
+	module, err := load()
+	if err == nil {
+		e.module = module
+	}
+	return err
+}
+
+func (c *moduleCache) drop(entry *moduleEntry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if entry.holders--; entry.holders == 0 && entry.module.Unload == nil {
+		c.entries = slices.DeleteFunc(c.entries, func(e *moduleEntry) bool { return e == entry })
+	}
+}
+
+// evict unloads all but the keep most recent modules that nobody holds.
+func (c *moduleCache) evict(keep int) error {
+	var surplus []*moduleEntry
+	c.mu.Lock()
+	for i, entry := range slices.Backward(c.entries) {
+		if entry.holders > 0 {
+			continue
+		}
+		if keep--; keep < 0 {
+			surplus = append(surplus, entry)
+			c.entries = slices.Delete(c.entries, i, i+1)
+		}
+	}
+	c.mu.Unlock()
+
+	var err error
+	for _, entry := range surplus {
+		err = errors.Join(err, entry.module.Unload())
+	}
+	return err
+}

@@ -1,0 +1,180 @@
+package cuda
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync"
+)
+
+// Lane is one of a stage's workers. It handles one item at a time.
+type Lane struct {
+	// Index is below the number of lanes. Use it to give each lane buffers of its own.
+	Index  int
+	Stream *Stream
+}
+
+// Stage passes items through a device, several at once. Each lane has a stream
+// from the pool, so one item's upload overlaps another's kernel and a third's download.
+type Stage[In, Out any] struct {
+	Device *Device
+	// Lanes is how many items are worked on at once. The default of 3 covers an
+	// upload, a kernel and a download.
+	Lanes int
+	// Work enqueues what one item needs. Its result is handed on once the lane's
+	// stream has finished that work.
+	Work func(ctx context.Context, lane Lane, item In) (Out, error)
+}
+
+const defaultLanes = 3
+
+// Map returns the results for items, in their order. It reads at most two items
+// for each lane ahead of the consumer. The first error, or the end of ctx, is the
+// last thing yielded. When the loop ends, however it does, no goroutine is left,
+// so items must not block for ever.
+func (st Stage[In, Out]) Map(ctx context.Context, items iter.Seq[In]) iter.Seq2[Out, error] {
+	return st.run(ctx, func(context.Context) iter.Seq[In] { return items })
+}
+
+// MapChan is like [Stage.Map], for the items that arrive until the channel is closed.
+func (st Stage[In, Out]) MapChan(ctx context.Context, items <-chan In) iter.Seq2[Out, error] {
+	return st.run(ctx, func(ctx context.Context) iter.Seq[In] {
+		return func(yield func(In) bool) {
+			for {
+				item, ok := receive(ctx, items)
+				if !ok || !yield(item) {
+					return
+				}
+			}
+		}
+	})
+}
+
+// A task carries an item to a lane, and its result to the consumer.
+type task[In, Out any] struct {
+	index  int
+	item   In
+	result chan Out
+}
+
+func (st Stage[In, Out]) run(ctx context.Context, source func(context.Context) iter.Seq[In]) iter.Seq2[Out, error] {
+	return func(yield func(Out, error) bool) {
+		var none Out
+		streams, err := st.takeStreams(ctx)
+		defer func() {
+			for _, s := range streams {
+				s.Release()
+			}
+		}()
+		if err != nil {
+			yield(none, err)
+			return
+		}
+
+		var workers sync.WaitGroup
+		defer workers.Wait()
+		ctx, stop := context.WithCancelCause(ctx)
+		defer stop(nil)
+		// The feeder holds one more item, and the consumer one.
+		todo, ordered := make(chan task[In, Out]), make(chan chan Out, 2*len(streams)-2)
+		workers.Go(func() { feed(ctx, source(ctx), todo, ordered) })
+		for i, s := range streams {
+			workers.Go(func() {
+				if err := st.serve(ctx, Lane{i, s}, todo); err != nil {
+					stop(err)
+				}
+			})
+		}
+
+		for {
+			result, ok := receive(ctx, ordered)
+			if !ok {
+				break
+			}
+			out, ok := receive(ctx, result)
+			if !ok {
+				break
+			}
+			if !yield(out, nil) {
+				return
+			}
+		}
+		if ctx.Err() != nil {
+			yield(none, context.Cause(ctx))
+		}
+	}
+}
+
+// takeStreams takes all the lanes' streams. Two stages that each held some could wait for each other.
+func (st Stage[In, Out]) takeStreams(ctx context.Context) ([]*Stream, error) {
+	d, lanes := st.Device, st.Lanes
+	if lanes == 0 {
+		lanes = min(defaultLanes, d.capacity)
+	}
+	if lanes < 0 || lanes > d.capacity {
+		return nil, fmt.Errorf("option Lanes is %d; use 1 to %d, the streams of %s", lanes, d.capacity, d.name)
+	}
+	select {
+	case d.staging <- struct{}{}:
+		defer func() { <-d.staging }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	var streams []*Stream
+	for range lanes {
+		s, err := d.Stream(ctx)
+		if err != nil {
+			return streams, err
+		}
+		streams = append(streams, s)
+	}
+	return streams, nil
+}
+
+func feed[In, Out any](ctx context.Context, items iter.Seq[In], todo chan<- task[In, Out], ordered chan<- chan Out) {
+	defer close(todo)
+	defer close(ordered)
+	index := 0
+	for item := range items {
+		t := task[In, Out]{index, item, make(chan Out, 1)}
+		if !send(ctx, ordered, t.result) || !send(ctx, todo, t) {
+			return
+		}
+		index++
+	}
+}
+
+func (st Stage[In, Out]) serve(ctx context.Context, lane Lane, todo <-chan task[In, Out]) error {
+	for {
+		t, ok := receive(ctx, todo)
+		if !ok {
+			return nil
+		}
+		out, err := st.Work(ctx, lane, t.item)
+		if err == nil {
+			err = lane.Stream.Sync(ctx)
+		}
+		if err != nil {
+			return fmt.Errorf("item %d: %w", t.index, err)
+		}
+		t.result <- out
+	}
+}
+
+func send[T any](ctx context.Context, to chan<- T, value T) bool {
+	select {
+	case to <- value:
+		return ctx.Err() == nil
+	case <-ctx.Done():
+		return false
+	}
+}
+
+func receive[T any](ctx context.Context, from <-chan T) (value T, ok bool) {
+	select {
+	case value, ok = <-from:
+		return value, ok && ctx.Err() == nil
+	case <-ctx.Done():
+		return value, false
+	}
+}
