@@ -99,7 +99,11 @@ func (m *Membership) respond(conn net.Conn) error {
 	if q.Goodbye != nil {
 		m.roster.dismiss(*q.Goodbye, time.Now())
 	}
+	return codec.WriteFrame(conn, &answer{Self: m.self, Coordinators: m.coordinators()})
+}
+
+func (m *Membership) coordinators() []card {
 	coordinators := slices.DeleteFunc(m.roster.cards(Alive), func(c card) bool { return c.Role != Coordinator })
 	slices.SortFunc(coordinators, func(a, b card) int { return cmp.Compare(a.Addr, b.Addr) })
-	return codec.WriteFrame(conn, &answer{Self: m.self, Coordinators: coordinators})
+	return coordinators
 }

@@ -31,6 +31,8 @@ func (m *Membership) gossipConfig(token Token) *memberlist.Config {
 	config.Transport = m.transport
 	config.Delegate, config.Events = delegate{m}, delegate{m}
 	config.ProbeInterval, config.ProbeTimeout = probeInterval, probeInterval/2
+	// A suspicion that nobody confirms lasts six times as long by default: half a minute among 200 members.
+	config.SuspicionMaxTimeoutMult = 2
 	config.TCPTimeout = exchangeTimeout
 	config.EnableCompression = false // costs more than it saves on messages this small
 	// memberlist reports every stray packet as an error.

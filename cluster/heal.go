@@ -3,10 +3,12 @@ package cluster
 import (
 	"errors"
 	"math/rand/v2"
+	"slices"
 	"sync"
 	"syscall"
 	"time"
 
+	"github.com/hashicorp/memberlist"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -66,6 +68,23 @@ func (m *Membership) doubtTheDead() {
 	}
 }
 
+// dialled takes a hint from memberlist, which dials a member mostly after a lost probe. A coordinator is
+// checked even if it answers: it may have restarted, and with no seeds it cannot announce that. Other
+// members are spared, since under load the extra handshakes would lose more probes.
+func (m *Membership) dialled(to memberlist.Address, err error) {
+	if to.Name == "" { // a join
+		return
+	}
+	if isVacant(err) || slices.ContainsFunc(m.coordinators(), func(c card) bool { return c.ID == to.Name }) {
+		m.doubt(to.Addr)
+	}
+}
+
+// isVacant reports whether a failed dial proves that no member is there.
+func isVacant(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, ErrWrongToken)
+}
+
 // doubt asks for a check of addr, and never blocks. If the request is dropped, probes reach the same verdict later.
 func (m *Membership) doubt(addr string) {
 	select {
@@ -105,7 +124,7 @@ func (m *Membership) check(addr string) string {
 	}
 	found, err := ask(m.transport.ctx, m.transport.tls, addr, query{})
 	if err != nil {
-		if errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, ErrWrongToken) {
+		if isVacant(err) {
 			m.roster.settle(addr, "", asked)
 		}
 		return ""

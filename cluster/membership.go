@@ -100,7 +100,7 @@ func open(ctx context.Context, config *Config, credentials *tls.Config, seed *an
 	}
 	m.transport = &transport{
 		tcp: tcp, udp: udp, advertised: advertised, tls: credentials, log: m.log,
-		respond: m.respond, doubt: m.doubt,
+		respond: m.respond, dialled: m.dialled,
 		packets: make(chan *memberlist.Packet), streams: make(chan net.Conn),
 	}
 	m.transport.ctx, m.transport.cancel = context.WithCancel(context.Background())

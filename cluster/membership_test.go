@@ -1,10 +1,12 @@
 package cluster
 
 import (
+	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,14 +18,20 @@ const (
 	patience = 30 * time.Second
 )
 
-var testToken = NewToken()
+// tokenOf gives each test its own token, so that clusters stay apart when one takes a port that another freed.
+func tokenOf(t testing.TB) Token { return must(ParseToken(t.Name() + processSecret)) }
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+var processSecret = NewToken().Secret()
+
+func TestMain(m *testing.M) {
+	// memberlist lets a probe that is under way run into its timeout.
+	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/hashicorp/memberlist.(*Memberlist).probeNode"))
+}
 
 // join starts a member on loopback, whose boot id doubles as its label in views.
 func join(t *testing.T, config Config, seeds ...*Membership) *Membership {
 	t.Helper()
-	config.Token = testToken
+	config.Token = tokenOf(t)
 	if config.Name == "" {
 		config.Name = config.Boot
 	}
@@ -87,7 +95,7 @@ func TestMembersSeeEachOther(t *testing.T) {
 	if bound := addrPort(a.transport.tcp.Addr()); bound != a.Self().Addr || bound.Addr() != netip.MustParseAddr("127.0.0.1") {
 		t.Errorf("a node of a loopback cluster listens on %s and advertises %s", bound, a.Self().Addr)
 	}
-	coordinators, err := Discover(t.Context(), []string{b.self.Addr}, testToken)
+	coordinators, err := Discover(t.Context(), []string{b.self.Addr}, tokenOf(t))
 	if err != nil || !slices.Equal(coordinators, []Member{want}) {
 		t.Errorf("Discover through a node = %+v, %v", coordinators, err)
 	}
@@ -107,5 +115,29 @@ func TestLeavingDiffersFromDying(t *testing.T) {
 	await(t, "a:left b:dead c:alive head:alive", head, c)
 	if err := b.Leave(t.Context()); err != nil {
 		t.Errorf("Leave after Close: %v", err)
+	}
+}
+
+func TestManyJoinAtOnce(t *testing.T) {
+	t.Parallel()
+	head := found(t)
+	want := []string{"head:alive"}
+	var joining sync.WaitGroup
+	for i := range 24 {
+		name := fmt.Sprintf("n%02d", i)
+		want = append(want, name+":alive")
+		joining.Go(func() { join(t, Config{Boot: name}, head) })
+	}
+	joining.Wait()
+	await(t, strings.Join(want, " "), head)
+}
+
+func BenchmarkJoinAndLeave(b *testing.B) {
+	for b.Loop() {
+		head := must(Join(b.Context(), Config{Name: "head", Role: Coordinator, Token: tokenOf(b), Listen: anyPort}))
+		node := must(Join(b.Context(), Config{Name: "a", Role: Node, Token: tokenOf(b), Seeds: []string{head.self.Addr}}))
+		if err := errors.Join(node.Leave(b.Context()), head.Leave(b.Context())); err != nil {
+			b.Fatal(err)
+		}
 	}
 }

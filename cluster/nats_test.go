@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"net"
+	"net/netip"
 	"sync/atomic"
 	"syscall"
 	"testing"
@@ -52,14 +53,13 @@ func refusingAddr(t *testing.T) string {
 
 func TestConnectFollowsTheServers(t *testing.T) {
 	t.Parallel()
-	first, second := startNATS(t, testToken), startNATS(t, testToken)
+	first, second := startNATS(t, tokenOf(t)), startNATS(t, tokenOf(t))
 	var servers atomic.Pointer[[]string]
 	refusing := refusingAddr(t)
 	servers.Store(&[]string{refusing, refusing, first.Addr().String()})
-	reconnected := make(chan string, 8)
+	option, reconnected := reconnections()
 	ctx, cancel := context.WithCancel(t.Context())
-	conn, err := Connect(ctx, testToken, func() []string { return *servers.Load() },
-		nats.ReconnectHandler(func(conn *nats.Conn) { reconnected <- conn.ConnectedServerId() }))
+	conn, err := Connect(ctx, tokenOf(t), func() []string { return *servers.Load() }, option)
 	cancel()
 	if err != nil {
 		t.Fatal(err)
@@ -71,14 +71,7 @@ func TestConnectFollowsTheServers(t *testing.T) {
 
 	servers.Store(&[]string{second.Addr().String()})
 	first.Shutdown()
-	select {
-	case id := <-reconnected:
-		if id != second.ID() {
-			t.Errorf("reconnected to %s, want %s", id, second.ID())
-		}
-	case <-time.After(patience):
-		t.Fatal("no reconnection")
-	}
+	awaitServer(t, reconnected, second)
 }
 
 func TestConnectNamesTheCause(t *testing.T) {
@@ -88,8 +81,39 @@ func TestConnectNamesTheCause(t *testing.T) {
 		syscall.ECONNREFUSED: fixed(refusingAddr(t)),
 		errNoServer:          fixed(),
 	} {
-		if _, err := Connect(t.Context(), testToken, servers); !errors.Is(err, want) {
+		if _, err := Connect(t.Context(), tokenOf(t), servers); !errors.Is(err, want) {
 			t.Errorf("got %v, want %v", err, want)
 		}
+	}
+}
+
+func TestConnectGivesUpASilentServer(t *testing.T) {
+	t.Parallel()
+	first, second := startNATS(t, tokenOf(t)), startNATS(t, tokenOf(t))
+	link, addr := startRelay(t, netip.MustParseAddrPort(anyPort), addrPort(first.Addr()))
+	option, reconnected := reconnections()
+	conn, err := Connect(t.Context(), tokenOf(t), fixed(addr.String(), second.Addr().String()), option)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	link.cut.Store(true)
+	awaitServer(t, reconnected, second)
+}
+
+func reconnections() (nats.Option, <-chan string) {
+	ids := make(chan string, 8)
+	return nats.ReconnectHandler(func(conn *nats.Conn) { ids <- conn.ConnectedServerId() }), ids
+}
+
+func awaitServer(t *testing.T, reconnected <-chan string, want *server.Server) {
+	t.Helper()
+	select {
+	case id := <-reconnected:
+		if id != want.ID() {
+			t.Errorf("reconnected to %s, want %s", id, want.ID())
+		}
+	case <-time.After(patience):
+		t.Fatal("no reconnection")
 	}
 }

@@ -38,8 +38,8 @@ type transport struct {
 	tls        *tls.Config
 	log        *slog.Logger
 
-	respond func(net.Conn) error // answers a query
-	doubt   func(addr string)    // hears of a member that may have stopped answering packets
+	respond func(net.Conn) error            // answers a query
+	dialled func(memberlist.Address, error) // hears how each of memberlist's dials went
 
 	packets chan *memberlist.Packet
 	streams chan net.Conn
@@ -171,11 +171,9 @@ func (t *transport) DialTimeout(addr string, timeout time.Duration) (net.Conn, e
 }
 
 func (t *transport) DialAddressTimeout(to memberlist.Address, timeout time.Duration) (net.Conn, error) {
-	// Apart from its rare full exchanges, memberlist dials a member by name only after a lost probe.
-	if to.Name != "" {
-		t.doubt(to.Addr)
-	}
-	return t.DialTimeout(to.Addr, timeout)
+	conn, err := t.DialTimeout(to.Addr, timeout)
+	t.dialled(to, err)
+	return conn, err
 }
 
 func (t *transport) Shutdown() error {
