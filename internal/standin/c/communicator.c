@@ -1,0 +1,154 @@
+// NCCL's communicators.
+#include <errno.h>
+#include <poll.h>
+#include <sys/random.h>
+#include <sys/socket.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "nccl.h"
+
+enum { PATIENCE_MS = 60000 };  // NCCL would wait for ever; a test must not
+
+typedef struct {
+  char bytes[128];
+} unique_id;
+
+typedef struct {
+  int size;
+  char host[128], uuid[sizeof gpus->uuid];
+} identity;
+
+API int ncclGetVersion(int *version) { return *version = 22803, 0; }
+API const char *ncclGetLastError(communicator *c) { return last_refusal; }
+
+API const char *ncclGetErrorString(int code) {
+  static const char *const texts[] = {"no error", "unhandled cuda error", "unhandled system error", "internal error",
+                                      "invalid argument", "invalid usage", "remote process exited or there was a network error"};
+  return code >= 0 && code <= NCCL_REMOTE_ERROR ? texts[code] : "unknown result code";
+}
+
+API int ncclGetUniqueId(unique_id *id) { return getrandom(id, sizeof *id, 0) == sizeof *id ? 0 : NCCL_SYSTEM_ERROR; }
+
+int exchange(communicator *c, transfer *transfers, int count) {
+  for (;;) {
+    struct pollfd blocked[2 * MAX_RANKS];
+    bool busy[2][MAX_RANKS] = {0};
+    int waiting = 0;
+    for (transfer *t = transfers; t < transfers + count; t++) {
+      if (t->size == 0 || busy[t->outgoing][t->peer]) continue;
+      int socket = t->outgoing ? c->to[t->peer] : c->from[t->peer];
+      ssize_t moved = t->outgoing ? send(socket, t->data, t->size, MSG_DONTWAIT | MSG_NOSIGNAL) : recv(socket, t->data, t->size, MSG_DONTWAIT);
+      if (moved == 0 || (moved < 0 && errno != EAGAIN)) return NCCL_REMOTE_ERROR;
+      if (moved > 0) t->data += moved, t->size -= moved;
+      if (t->size == 0) continue;
+      busy[t->outgoing][t->peer] = true;
+      blocked[waiting++] = (struct pollfd){socket, t->outgoing ? POLLOUT : POLLIN};
+    }
+    if (waiting == 0) return 0;
+    poll(blocked, waiting, -1);
+  }
+}
+
+static struct sockaddr_un address_of(const unique_id *id, int rank) {
+  struct sockaddr_un address = {AF_UNIX};
+  uint64_t number;
+  memcpy(&number, id, sizeof number);
+  snprintf(address.sun_path + 1, sizeof address.sun_path - 1, "muster-standin-%lx-%d", number, rank);
+  return address;
+}
+
+static int new_socket(void) { return socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0); }
+
+// Calls each lower rank, and answers each higher one.
+static int connect_all(communicator *c, const unique_id *id, int listener) {
+  int self[2];
+  struct sockaddr_un address = address_of(id, c->rank);
+  if (bind(listener, (void *)&address, sizeof address) || listen(listener, MAX_RANKS)) REFUSE(NCCL_INVALID_USAGE, "rank %d is taken", c->rank);
+  if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, self)) return NCCL_SYSTEM_ERROR;
+  c->to[c->rank] = self[0], c->from[c->rank] = self[1];
+  for (int peer = 0; peer < c->rank; peer++) {
+    int link = c->to[peer] = c->from[peer] = new_socket();
+    address = address_of(id, peer);
+    for (int waited = 0; connect(link, (void *)&address, sizeof address); waited += 2, usleep(2000))
+      if (waited > PATIENCE_MS) REFUSE(NCCL_REMOTE_ERROR, "rank %d never came", peer);
+    if (send(link, &c->rank, sizeof c->rank, MSG_NOSIGNAL) < 0) return NCCL_REMOTE_ERROR;
+  }
+  for (int missing = c->size - 1 - c->rank, peer; missing > 0; missing--) {
+    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){listener, POLLIN}, 1, PATIENCE_MS)) < 1) REFUSE(NCCL_REMOTE_ERROR, "%d ranks never came", missing);
+    int link = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
+    if (recv(link, &peer, sizeof peer, MSG_WAITALL) != sizeof peer || peer >= c->size) return close(link), NCCL_REMOTE_ERROR;
+    c->to[peer] = c->from[peer] = link;
+  }
+  return 0;
+}
+
+static int compare_identities(communicator *c) {
+  identity mine = {c->size}, all[MAX_RANKS];
+  snprintf(mine.host, sizeof mine.host, "%s", getenv("NCCL_HOSTID") ?: "");
+  strcpy(mine.uuid, c->object.gpu->uuid);
+  transfer transfers[2 * MAX_RANKS];
+  for (int peer = 0; peer < c->size; peer++) {
+    transfers[2 * peer] = (transfer){true, peer, (char *)&mine, sizeof mine};
+    transfers[2 * peer + 1] = (transfer){false, peer, (char *)&all[peer], sizeof mine};
+  }
+  TRY(exchange(c, transfers, 2 * c->size));
+  for (int a = 0; a < c->size; a++) {
+    if (all[a].size != c->size) REFUSE(NCCL_INVALID_USAGE, "rank %d counts %d ranks, not %d", a, all[a].size, c->size);
+    for (int b = 0; b < a; b++)
+      if (!strcmp(all[a].host, all[b].host) && !strcmp(all[a].uuid, all[b].uuid))
+        REFUSE(NCCL_INVALID_USAGE, "Duplicate GPU detected: ranks %d and %d are both on %s", b, a, all[a].uuid);
+  }
+  return 0;
+}
+
+// Needs the lock. Breaks the connections, which frees any call that waits on them.
+static void end(communicator *c) {
+  c->object.kind = DESTROYED;
+  for (int peer = 0; peer < c->size; peer++) shutdown(c->from[peer], SHUT_RDWR);
+  pthread_cond_broadcast(&changed);
+  while (c->running) pthread_cond_wait(&changed, &lock);
+  for (int peer = 0; peer < c->size; peer++) close(c->from[peer]);
+  close(c->to[c->rank]);
+}
+
+API int ncclCommInitRank(communicator **created, int size, unique_id id, int rank) {
+  if (size > MAX_RANKS || rank < 0 || rank >= size) REFUSE(NCCL_INVALID_ARGUMENT, "rank %d of %d", rank, size);
+  communicator *c;
+  {
+    LOCKED;
+    if (check_context(__func__)) return NCCL_CUDA_ERROR;
+    c = new_object(COMMUNICATOR, sizeof *c);
+  }
+  c->rank = rank, c->size = size;
+  memset(c->to, -1, sizeof c->to), memset(c->from, -1, sizeof c->from);
+  int listener = new_socket(), code = connect_all(c, &id, listener) ?: compare_identities(c);
+  close(listener);
+  LOCKED;
+  if (code) end(c);
+  else *created = c;
+  return code;
+}
+
+// A fault on the GPU does not stop a communicator from being asked about or ended.
+#define ENTER_COMMUNICATOR                                                                          \
+  LOCKED;                                                                                           \
+  int entered = check_context(__func__);                                                            \
+  if (entered && entered != ILLEGAL_ADDRESS) return NCCL_CUDA_ERROR;                                \
+  if (check_object(__func__, c, COMMUNICATOR, "communicator")) return NCCL_INVALID_ARGUMENT
+
+API int ncclCommGetAsyncError(communicator *c, int *error) {
+  ENTER_COMMUNICATOR;
+  return *error = c->error, 0;
+}
+
+API int ncclCommAbort(communicator *c) {
+  ENTER_COMMUNICATOR;
+  return end(c), 0;
+}
+
+API int ncclCommDestroy(communicator *c) {
+  ENTER_COMMUNICATOR;
+  while (c->last_stream && c->last_stream->done < c->last_position) pthread_cond_wait(&changed, &lock);
+  return end(c), 0;
+}

@@ -1,0 +1,34 @@
+// What the parts of the stand-in for NCCL share. Its ranks are joined in pairs by Unix sockets.
+#pragma once
+
+#include "standin.h"
+
+// ncclResult_t
+enum { NCCL_CUDA_ERROR = 1, NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_ARGUMENT = 4, NCCL_INVALID_USAGE = 5, NCCL_REMOTE_ERROR = 6 };
+
+enum { MAX_RANKS = 64, TYPES = 12 };
+enum { SUM, PRODUCT, MAXIMUM, MINIMUM, AVERAGE, OPERATORS };
+
+typedef struct {
+  object object;
+  int rank, size;
+  int to[MAX_RANKS], from[MAX_RANKS];  // the same socket, but for the rank itself
+  int error, running;
+  stream *last_stream;  // NCCL runs a communicator's calls in order, whatever their streams
+  uint64_t last_position;
+} communicator;
+
+typedef struct {
+  bool outgoing;
+  int peer;
+  char *data;
+  size_t size;
+} transfer;
+
+// Makes the transfers at once, keeping their order only for each peer and direction.
+int exchange(communicator *, transfer *, int count);
+
+size_t type_size(int type);
+
+// Combines parts, which lie one after the other and have count elements each.
+void reduce(char *result, const char *parts, int part_count, size_t count, int type, int op);
