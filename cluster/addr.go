@@ -31,7 +31,7 @@ func ParseAddrs(list string) ([]string, error) {
 				host = item[1 : len(item)-1]
 			}
 		}
-		if _, err := netip.ParseAddr(host); err != nil && !hostName().MatchString(host) {
+		if !isHost(host) {
 			return nil, fmt.Errorf("%q is not an address; write HOST or HOST:PORT", item)
 		}
 		if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 {
@@ -40,6 +40,13 @@ func ParseAddrs(list string) ([]string, error) {
 		addrs = append(addrs, net.JoinHostPort(host, port))
 	}
 	return addrs, nil
+}
+
+func isHost(host string) bool {
+	if ip, err := netip.ParseAddr(host); err == nil {
+		return ip.Zone() == "" || hostName().MatchString(ip.Zone())
+	}
+	return hostName().MatchString(host)
 }
 
 // LocalAddr returns the address by which this host reaches to. It reads the routing table and sends nothing.

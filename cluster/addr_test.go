@@ -16,7 +16,7 @@ func TestParseAddrs(t *testing.T) {
 	if err != nil || !slices.Equal(got, want) {
 		t.Errorf("got %q, %v", got, err)
 	}
-	for _, bad := range []string{"", " ", "a,,b", "a,", ":7400", "a:", "a:0", "a:65536", "a:http", "a b", "nats://a:1", "a:1:2", "[", "\x1b[2J"} {
+	for _, bad := range []string{"", " ", "a,,b", "a,", ":7400", "a:", "a:0", "a:65536", "a:http", "a b", "nats://a:1", "a:1:2", "::%]", "[", "\x1b[2J"} {
 		if got, err := ParseAddrs(bad); err == nil {
 			t.Errorf("%q gives %q", bad, got)
 		}

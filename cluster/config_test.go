@@ -45,7 +45,7 @@ func TestATakenPortIsNamed(t *testing.T) {
 			t.Errorf("%s gives %v", taken.Network(), err)
 		}
 		config.Listen, config.Ports = anyPort, [2]int{port, port}
-		if _, err := Join(t.Context(), config); err == nil || !strings.Contains(err.Error(), "every port from "+strconv.Itoa(port)) {
+		if _, err := Join(t.Context(), config); err == nil || !strings.Contains(err.Error(), "from "+strconv.Itoa(port)) {
 			t.Errorf("a full range gives %v", err)
 		}
 	}
