@@ -1,7 +1,10 @@
 // Package rank holds what supervisors and device workers tell their node about the ranks they run.
 package rank
 
-import "github.com/muster-gpu/muster/internal/blob"
+import (
+	"github.com/muster-gpu/muster/internal/blob"
+	"github.com/muster-gpu/muster/job"
+)
 
 // Observer hears what ranks do. Its methods may be called from any goroutine, and return promptly.
 type Observer interface {
@@ -25,9 +28,10 @@ const (
 
 // Exit says how a rank ended.
 type Exit struct {
-	Code    int         // as a shell gives it: 128 + the number of a signal
-	Message string      // the cause for a user, such as "killed by SIGKILL"; empty for code 0
-	Result  blob.Digest // what a kernel job or benchmark produced, already in the cluster's store
+	Code    int          // as a shell gives it: 128 + the number of a signal
+	Message string       // the cause for a user, such as "killed by SIGKILL"; empty for code 0
+	Result  blob.Digest  // what a kernel job or benchmark produced, already in the cluster's store
+	Timings []job.Timing // of a kernel job
 
 	// Blameless marks a rank that ended through no proven fault of its job, as when
 	// a shared worker is poisoned. The job runs again at no cost to its restarts.
