@@ -1,0 +1,147 @@
+// Package nccl is a thin binding to NVIDIA's collective communication library.
+// The library is loaded on first use, so programs build and start without it.
+// Most programs want package collective, which is built on this one.
+//
+// Loading sets two defaults in the C environment, unless they are set already.
+// NCCL_RUNTIME_CONNECT=0 makes a communicator connect when it is created, since a
+// collective that has to connect to a dead peer never returns. NCCL_DEBUG sends NCCL's
+// account of that to a private file, for [Comm.Transports].
+package nccl
+
+import (
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/muster-gpu/muster/cuda"
+)
+
+// ID lets the ranks of a new communicator find each other. One rank makes it and gives it to the rest.
+type ID [128]byte
+
+// ErrClosed is the error of a communicator that was closed or aborted.
+var ErrClosed = errors.New("the NCCL communicator is closed")
+
+// Version loads the library and returns its version: 22803 for 2.28.3.
+func Version() (int, error) {
+	if err := load(); err != nil {
+		return 0, err
+	}
+	return getVersion()
+}
+
+// NewID returns the ID for one new communicator.
+func NewID() (ID, error) {
+	if err := load(); err != nil {
+		return ID{}, err
+	}
+	return getUniqueID()
+}
+
+// Comm is one rank of a blocking communicator.
+type Comm struct {
+	size       int
+	context    uintptr
+	handle     handle
+	transports []string
+
+	ended    atomic.Bool
+	watching sync.Mutex // held by Err, which never blocks
+	calling  sync.Mutex // held by Enqueue, which may
+	uses     []cuda.Use
+	requests []request
+}
+
+// Init makes this process's GPU a rank of the communicator. It returns once all size
+// ranks have called it, and cannot be interrupted. The device must outlive the Comm.
+func Init(device *cuda.Device, id ID, size, rank int) (*Comm, error) {
+	if !device.Info().GPU {
+		return nil, fmt.Errorf("NCCL needs a GPU, not %s", device.Info().ID)
+	}
+	if err := load(); err != nil {
+		return nil, err
+	}
+	c := &Comm{size: size, context: device.Context()}
+	start := journalLength()
+	var err error
+	if c.handle, err = initRank(c.context, id, size, rank); err != nil {
+		return nil, fmt.Errorf("create NCCL rank %d of %d: %w", rank, size, err)
+	}
+	c.transports = transportsSince(start)
+	return c, nil
+}
+
+// Transports returns NCCL's names for the ways in which this rank is connected, such as
+// P2P/CUMEM or NET/Socket. It returns none if NCCL_DEBUG sends that account elsewhere.
+func (c *Comm) Transports() []string { return c.transports }
+
+// Enqueue puts calls on a stream, as one group, and does not wait for them.
+func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
+	c.calling.Lock()
+	defer c.calling.Unlock()
+	if c.ended.Load() {
+		return ErrClosed
+	}
+	if stream.Device().Context() != c.context {
+		return fmt.Errorf("the stream is on %s, and the NCCL communicator is not", stream.Device().Info().ID)
+	}
+	c.uses, c.requests = c.uses[:0], c.requests[:0]
+	for i := range calls {
+		next, err := calls[i].request(c.size)
+		if err != nil {
+			return err
+		}
+		c.uses, c.requests = calls[i].appendUses(c.uses), append(c.requests, next)
+	}
+	if len(calls) == 0 {
+		return nil
+	}
+	return stream.Do("NCCL", c.uses, func(h cuda.Handles) error { return enqueue(h, c.handle, c.requests) })
+}
+
+// Err returns an error that NCCL has met in the background, such as a lost connection.
+// After one, only Abort frees the work that is on streams.
+func (c *Comm) Err() error {
+	c.watching.Lock()
+	defer c.watching.Unlock()
+	if c.ended.Load() {
+		return ErrClosed
+	}
+	return asyncError(c.context, c.handle)
+}
+
+// stuckAfter is how long Abort waits for an Enqueue before it takes that to be blocked on a peer.
+const stuckAfter = 250 * time.Millisecond
+
+// Abort ends the communicator and all its work, which leaves results undefined.
+// It may be called while Enqueue is blocked.
+func (c *Comm) Abort() error {
+	if !c.end() {
+		return nil
+	}
+	for start := time.Now(); time.Since(start) < stuckAfter; time.Sleep(time.Millisecond) {
+		if c.calling.TryLock() {
+			defer c.calling.Unlock()
+			break
+		}
+	}
+	return destroy(c.context, c.handle, true)
+}
+
+// Close waits for the communicator's work, and frees it.
+func (c *Comm) Close() error {
+	c.calling.Lock()
+	defer c.calling.Unlock()
+	if !c.end() {
+		return nil
+	}
+	return destroy(c.context, c.handle, false)
+}
+
+func (c *Comm) end() (first bool) {
+	c.watching.Lock()
+	defer c.watching.Unlock()
+	return !c.ended.Swap(true)
+}
