@@ -1,0 +1,141 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-gpu/muster/collective/internal/audit"
+	"github.com/muster-gpu/muster/collective/internal/gpu"
+	"github.com/muster-gpu/muster/collective/internal/host"
+	"github.com/muster-gpu/muster/collective/internal/idle"
+	"github.com/muster-gpu/muster/collective/internal/tcp"
+	"github.com/muster-gpu/muster/internal/rendezvous"
+)
+
+const faultTimeout = 5 * time.Second
+
+// newComm makes the communicator of the given ranks of the job, all of which call it with the same name.
+func (m *member) newComm(ctx context.Context, name string, ranks []int) (*Comm, error) {
+	ctx, stop := m.whileAlive(ctx)
+	defer stop()
+	c := &communicator{member: m, name: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
+	peers, err := c.connectAuditors(ctx)
+	if err != nil {
+		return nil, err
+	}
+	m.retain()
+	c.audit = audit.Start(audit.Config{Rank: c.rank, Size: len(ranks), Peers: peers, Fault: c.fault})
+	c.stopWatching = m.watch(c.hear)
+	comm := &Comm{state: c}
+	if err := c.openPaths(ctx); err != nil {
+		err = c.audit.Fail(err)
+		_ = comm.Close() // It would give the same error.
+		return nil, err
+	}
+	return comm, nil
+}
+
+func (c *communicator) connect(ctx context.Context, peer int, purpose string) (*net.TCPConn, error) {
+	conn, err := c.member.mesh.Connect(ctx, c.ranks[peer], c.member.addresses[c.ranks[peer]], c.name+" "+purpose)
+	if ctx.Err() != nil && err != nil {
+		return nil, context.Cause(ctx)
+	} else if err != nil {
+		return nil, &PeerError{Rank: peer, Cause: err.Error()}
+	}
+	return conn, nil
+}
+
+// connectAuditors connects rank 0 with every other.
+func (c *communicator) connectAuditors(ctx context.Context) (map[int]net.Conn, error) {
+	peers := map[int]net.Conn{}
+	var mu sync.Mutex
+	var dials errgroup.Group
+	dials.SetLimit(parallelLookups)
+	for peer := range c.ranks {
+		if (peer == 0) == (c.rank == 0) {
+			continue
+		}
+		dials.Go(func() error {
+			conn, err := c.connect(ctx, peer, "audit")
+			if err == nil {
+				mu.Lock()
+				defer mu.Unlock()
+				peers[peer] = conn
+			}
+			return err
+		})
+	}
+	if err := dials.Wait(); err != nil {
+		for _, conn := range peers {
+			err = errors.Join(err, conn.Close())
+		}
+		return nil, err
+	}
+	return peers, nil
+}
+
+func (c *communicator) openPaths(ctx context.Context) (err error) {
+	session := c.member.session
+	policy := idle.Policy{Health: c.audit, Crowded: c.member.crowded}
+	var nodes []string
+	var places []rendezvous.Place
+	for _, rank := range c.ranks {
+		place := session.Gang.Ranks[rank]
+		nodes, places = append(nodes, place.Node), append(places, place)
+	}
+	c.host, err = host.New(host.Config{
+		Rank: c.rank, Nodes: nodes, Policy: policy, Dial: c.dialData,
+		Map: func(size, users int) ([]byte, error) { return session.Map(ctx, c.name, size, users) },
+	})
+	if err != nil || slices.ContainsFunc(places, func(p rendezvous.Place) bool { return p.Device == rendezvous.CPU }) {
+		return err
+	}
+	c.gpu, err = gpu.New(ctx, gpu.Config{
+		Name: fmt.Sprintf("%s %d %d %s", session.Gang.JobID, session.Gang.Attempt, session.Join, c.name),
+		Rank: c.rank, Places: places, InWorker: session.Gang.InWorker,
+		Policy: policy, Audit: c.audit, Host: c.host, Device: c.member.wholeDevice,
+		Put: func(ctx context.Context, key string, value []byte) error {
+			return session.Put(ctx, c.name+" "+key, value)
+		},
+		Get: func(ctx context.Context, rank int, key string) ([]byte, error) {
+			return session.Get(ctx, c.ranks[rank], c.name+" "+key)
+		},
+	})
+	return err
+}
+
+func (c *communicator) dialData(ctx context.Context, peer int) (*tcp.Socket, error) {
+	ctx, stop := c.audit.Bind(ctx)
+	defer stop()
+	conn, err := c.connect(ctx, peer, "data")
+	if err != nil {
+		return nil, err
+	}
+	return tcp.Detach(conn)
+}
+
+func (c *communicator) fault(message string) {
+	ctx, cancel := context.WithTimeout(context.Background(), faultTimeout)
+	defer cancel()
+	_ = c.member.session.Fault(ctx, message) // The balance fails the job too.
+}
+
+// hear takes the node's word that a rank of the job has ended.
+func (c *communicator) hear(ending rendezvous.Ending) {
+	switch rank := slices.Index(c.ranks, ending.Rank); {
+	case rank < 0:
+	case ending.Cause == "":
+		c.audit.Exited(rank)
+	case rank == c.rank:
+		_ = c.audit.Fail(errors.New(ending.Cause))
+	default:
+		_ = c.audit.Fail(&PeerError{Rank: rank, Cause: ending.Cause})
+	}
+}

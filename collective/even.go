@@ -1,0 +1,160 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/muster-gpu/muster/collective/internal/call"
+	"github.com/muster-gpu/muster/collective/internal/gpu"
+)
+
+// Barrier returns once every rank has called it. It does not wait for streams.
+func (c *Comm) Barrier(ctx context.Context) error {
+	return c.run(ctx, call.Call{Kind: call.Barrier}, &Buffer{}, &Buffer{})
+}
+
+// AllReduce leaves the reduction of every rank's src in every rank's dst, with the same bits
+// on all. In place, dst is src.
+func (c *Comm) AllReduce(ctx context.Context, dst, src Buffer, op Op) error {
+	return c.run(ctx, op.call(call.AllReduce), &dst, &src)
+}
+
+// Reduce is like AllReduce, but only root has a dst.
+func (c *Comm) Reduce(ctx context.Context, dst, src Buffer, op Op, root int) error {
+	return c.run(ctx, c.rooted(op.call(call.Reduce), root), &dst, &src)
+}
+
+// Broadcast copies root's buffer to every other rank's.
+func (c *Comm) Broadcast(ctx context.Context, buffer Buffer, root int) error {
+	return c.run(ctx, c.rooted(call.Call{Kind: call.Broadcast}, root), &buffer, &buffer)
+}
+
+// AllGather fills dst, which has a block for each rank, with every rank's src.
+// In place, src is this rank's block of dst.
+func (c *Comm) AllGather(ctx context.Context, dst, src Buffer) error {
+	return c.run(ctx, call.Call{Kind: call.AllGather}, &dst, &src)
+}
+
+// Gather is like AllGather, but only root has a dst.
+func (c *Comm) Gather(ctx context.Context, dst, src Buffer, root int) error {
+	return c.run(ctx, c.rooted(call.Call{Kind: call.Gather}, root), &dst, &src)
+}
+
+// ReduceScatter reduces every rank's src, which has a block for each rank, and leaves
+// this rank's block of the result in dst. In place, dst is that block of src.
+func (c *Comm) ReduceScatter(ctx context.Context, dst, src Buffer, op Op) error {
+	return c.run(ctx, op.call(call.ReduceScatter), &dst, &src)
+}
+
+// Scatter gives each rank its block of root's src. In place, root's dst is its block of src.
+func (c *Comm) Scatter(ctx context.Context, dst, src Buffer, root int) error {
+	return c.run(ctx, c.rooted(call.Call{Kind: call.Scatter}, root), &dst, &src)
+}
+
+// AllToAll sends each block of src to its rank, and fills each block of dst from its rank.
+// In place, dst is src.
+func (c *Comm) AllToAll(ctx context.Context, dst, src Buffer) error {
+	return c.run(ctx, call.Call{Kind: call.AllToAll}, &dst, &src)
+}
+
+// rooted gives what its root. One too large for a Call stays out of range.
+func (c *Comm) rooted(what call.Call, root int) call.Call {
+	if what.Root = int32(root); int(what.Root) != root {
+		what.Root = -1
+	}
+	return what
+}
+
+func (c *Comm) run(ctx context.Context, what call.Call, dst, src *Buffer) error {
+	s := c.state
+	if err := s.begin(ctx); err != nil {
+		return err
+	}
+	defer s.calling.Unlock()
+	if s.call = what; what.Kind != call.Barrier {
+		if err := s.describeEven(ctx, dst, src); err != nil {
+			return s.refusal(err)
+		}
+	}
+	s.record()
+	var err error
+	if dst.isArray() {
+		err = s.gpu.Run(ctx, &gpu.Request{Call: s.call, Dst: dst.array, Src: src.array, Stream: c.stream, Hold: s.grouping})
+	} else {
+		err = s.host.Run(ctx, &s.call, dst.host, src.host)
+	}
+	if err != nil {
+		return s.outcome(what.Kind.String(), err)
+	}
+	return nil
+}
+
+func (c *communicator) refusal(err error) error {
+	return fmt.Errorf("rank %d: %v: %w", c.rank, c.call.Kind, err)
+}
+
+func (c *communicator) checkRank(role string, rank int) error {
+	if rank < 0 || rank >= len(c.ranks) {
+		return fmt.Errorf("the %s is %d, but the ranks are 0 to %d", role, rank, len(c.ranks)-1)
+	}
+	return nil
+}
+
+// describe checks what all calls have in common, and fills in the type and the memory.
+// A buffer that this rank has no use for becomes the other one.
+func (c *communicator) describe(ctx context.Context, dst, src *Buffer) error {
+	kind, root := c.call.Kind, int(c.call.Root)
+	if err := c.checkRank("root", root); err != nil {
+		return err
+	}
+	if root != c.rank {
+		switch kind {
+		case call.Reduce, call.Gather, call.GatherV:
+			*dst = *src
+		case call.Scatter, call.ScatterV:
+			*src = *dst
+		}
+	}
+	if err := prepareBoth(ctx, dst, src); err != nil {
+		return err
+	}
+	if c.call.Type = dst.elem; dst.isArray() {
+		if c.gpu == nil {
+			return errors.New("the buffer is on a GPU, but not every rank has one; ask for them with --gpus-per-node")
+		}
+		c.call.Flags |= call.OnDevice
+	}
+	return nil
+}
+
+func (c *communicator) describeEven(ctx context.Context, dst, src *Buffer) error {
+	if err := c.describe(ctx, dst, src); err != nil {
+		return err
+	}
+	kind, size := c.call.Kind, len(c.ranks)
+	if (kind == call.AllReduce || kind == call.Reduce || kind == call.ReduceScatter) && !c.call.Op.Valid() {
+		return fmt.Errorf("%v is not a reduction", c.call.Op)
+	}
+	whole, part, blocks, mine := dst, src, 1, 0
+	switch isRoot := int(c.call.Root) == c.rank; {
+	case kind == call.AllGather, kind == call.Split, kind == call.Gather && isRoot:
+		blocks, mine = size, c.rank
+	case kind == call.ReduceScatter, kind == call.Scatter && isRoot:
+		whole, part, blocks, mine = src, dst, size, c.rank
+	}
+	count := part.len()
+	if whole.len() != blocks*count {
+		if blocks == 1 {
+			return fmt.Errorf("the source has %d elements and the destination %d", src.len(), dst.len())
+		}
+		return fmt.Errorf("%d ranks with blocks of %d elements need a buffer of %d, not %d", size, count, size*count, whole.len())
+	}
+	if c.call.Count = int64(count); kind == call.AllToAll {
+		if count%size != 0 {
+			return fmt.Errorf("%d elements do not divide among %d ranks; use AllToAllV", count, size)
+		}
+		c.call.Count /= int64(size)
+	}
+	return checkOverlap(whole, part, mine*count)
+}

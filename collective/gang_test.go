@@ -1,0 +1,159 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"go.uber.org/goleak"
+
+	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/internal/gputest"
+	"github.com/muster-gpu/muster/internal/rendezvous"
+	"github.com/muster-gpu/muster/nccl"
+)
+
+const (
+	envProgram  = "COLLECTIVE_TEST_PROGRAM"
+	testTimeout = 2 * time.Minute
+)
+
+type program func(context.Context, *Comm) error
+
+// programs are what the test binary runs when it is started as ranks.
+var programs = map[string]program{}
+
+func TestMain(m *testing.M) {
+	name := os.Getenv(envProgram)
+	if name == "" {
+		goleak.VerifyTestMain(m)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), testTimeout)
+	var ranks sync.WaitGroup
+	for address := range strings.FieldsSeq(os.Getenv(rendezvous.EnvAddress)) {
+		ranks.Go(func() {
+			for name := range strings.FieldsSeq(name) {
+				comm, err := Join(rendezvous.WithAddress(ctx, address))
+				if err == nil {
+					err = errors.Join(programs[name](ctx, comm), comm.Close())
+				}
+				if err != nil {
+					fmt.Println(err)
+					os.Exit(1)
+				}
+			}
+		})
+	}
+	ranks.Wait()
+	cancel()
+}
+
+// gangOf places a rank for each letter of layout, on the node of that name.
+func gangOf(layout, device string) rendezvous.Gang {
+	var gang rendezvous.Gang
+	for _, node := range layout {
+		gang.Ranks = append(gang.Ranks, rendezvous.Place{Node: string(node), Device: device})
+	}
+	return gang
+}
+
+// runLayout runs CPU ranks as goroutines.
+func runLayout(t *testing.T, layout string, run program) error {
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout)
+	defer cancel()
+	return runGang(ctx, gangOf(layout, rendezvous.CPU), run)
+}
+
+// outcome is how a job of processes ended.
+type outcome struct {
+	failures []string // the output of each process that failed
+	faults   []string
+	balance  uint64
+}
+
+func (o outcome) requireSuccess(t *testing.T) {
+	t.Helper()
+	if len(o.failures) > 0 || len(o.faults) > 0 || o.balance != 0 {
+		t.Fatalf("failures: %s\nfaults: %q\nbalance: %d", strings.Join(o.failures, ""), o.faults, o.balance)
+	}
+}
+
+// runProcesses runs the named programs, each with a communicator of its own. It starts a process
+// for each rank, or for each node if the gang is InWorker. NCCL takes each for a separate host.
+func runProcesses(t *testing.T, gang rendezvous.Gang, names string, environment ...string) (o outcome) {
+	t.Helper()
+	var mu sync.Mutex
+	nodes, err := rendezvous.ListenLocal(gang, func(_ int, message string) {
+		mu.Lock()
+		defer mu.Unlock()
+		o.faults = append(o.faults, message)
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer nodes.Close()
+	ranksOf := map[string][]int{}
+	for rank, place := range gang.Ranks {
+		if !gang.InWorker {
+			place.Node += fmt.Sprint(rank)
+		}
+		ranksOf[place.Node] = append(ranksOf[place.Node], rank)
+	}
+
+	ctx, cancel := context.WithTimeout(t.Context(), testTimeout+10*time.Second)
+	defer cancel()
+	var processes sync.WaitGroup
+	for host, ranks := range ranksOf {
+		addresses := ""
+		for _, rank := range ranks {
+			addresses += nodes.Address(rank) + " "
+		}
+		command := exec.CommandContext(ctx, os.Args[0])
+		command.Env = append(os.Environ(), envProgram+"="+names, rendezvous.EnvAddress+"="+addresses,
+			"NCCL_HOSTID="+host, "NCCL_SOCKET_IFNAME==lo", "NCCL_IB_DISABLE=1", "GORACE=atexit_sleep_ms=0")
+		command.Env = append(command.Env, environment...)
+		processes.Go(func() {
+			cause := ""
+			output, err := command.CombinedOutput()
+			if err != nil {
+				cause = err.Error()
+				mu.Lock()
+				o.failures = append(o.failures, fmt.Sprintf("ranks %v: %v: %s\n", ranks, err, output))
+				mu.Unlock()
+			} else if len(output) > 0 {
+				t.Logf("ranks %v: %s", ranks, output)
+			}
+			for _, rank := range ranks {
+				nodes.RankEnded(rank, cause)
+			}
+		})
+	}
+	processes.Wait()
+	mu.Lock()
+	defer mu.Unlock()
+	o.balance = nodes.Balance()
+	return o
+}
+
+func needGPU(t *testing.T) (uuid string) {
+	t.Helper()
+	gpus, err := cuda.GPUs()
+	gputest.Need(t, err)
+	return gpus[0].UUID
+}
+
+// gpuGang places every rank on the first GPU.
+func gpuGang(t *testing.T, layout string, inWorker bool) rendezvous.Gang {
+	t.Helper()
+	gang := gangOf(layout, needGPU(t))
+	_, err := nccl.Version()
+	gputest.Need(t, err)
+	gang.InWorker = inWorker
+	return gang
+}

@@ -1,0 +1,61 @@
+package audit
+
+import (
+	"encoding/binary"
+
+	"github.com/muster-gpu/muster/collective/internal/call"
+)
+
+// run is one call, made several times in a row.
+type run struct {
+	call  call.Call
+	times uint64
+}
+
+const runBytes = call.Size + 8
+
+// log is a series of calls.
+type log []run
+
+func (l *log) add(c *call.Call) {
+	if last := len(*l) - 1; last >= 0 && (*l)[last].call == *c {
+		(*l)[last].times++
+	} else {
+		*l = append(*l, run{*c, 1})
+	}
+}
+
+func (l log) encode() []byte {
+	data := make([]byte, 0, len(l)*runBytes)
+	for i := range l {
+		data = binary.LittleEndian.AppendUint64(append(data, l[i].call.Bytes()...), l[i].times)
+	}
+	return data
+}
+
+func (l *log) decode(data []byte) {
+	for ; len(data) >= runBytes; data = data[runBytes:] {
+		next := run{times: binary.LittleEndian.Uint64(data[call.Size:])}
+		copy(next.call.Bytes(), data)
+		*l = append(*l, next)
+	}
+}
+
+// cancelOut drops the calls with which both logs start, and returns how many.
+// If neither is then empty, their first calls differ.
+func cancelOut(a, b *log) (matched uint64) {
+	i, j := 0, 0
+	for i < len(*a) && j < len(*b) && (*a)[i].call == (*b)[j].call {
+		x, y := &(*a)[i], &(*b)[j]
+		common := min(x.times, y.times)
+		matched += common
+		if x.times -= common; x.times == 0 {
+			i++
+		}
+		if y.times -= common; y.times == 0 {
+			j++
+		}
+	}
+	*a, *b = append((*a)[:0], (*a)[i:]...), append((*b)[:0], (*b)[j:]...)
+	return matched
+}

@@ -1,0 +1,138 @@
+// Package call describes a collective call in 16 bytes, which ranks compare to
+// find out that they disagree, and holds the errors that ranks have about each other.
+package call
+
+import (
+	"errors"
+	"fmt"
+	"unsafe"
+
+	"github.com/muster-gpu/muster/collective/internal/reduce"
+	"github.com/muster-gpu/muster/dtype"
+)
+
+// Kind names an operation.
+type Kind uint8
+
+// The operations.
+const (
+	Barrier Kind = iota + 1
+	AllReduce
+	Broadcast
+	Reduce
+	AllGather
+	ReduceScatter
+	AllToAll
+	Gather
+	Scatter
+	AllGatherV
+	AllToAllV
+	GatherV
+	ScatterV
+	Transfer // a send, or its receive
+	Split
+)
+
+var kindNames = [...]string{
+	Barrier: "barrier", AllReduce: "allreduce", Broadcast: "broadcast", Reduce: "reduce", AllGather: "allgather",
+	ReduceScatter: "reducescatter", AllToAll: "alltoall", Gather: "gather", Scatter: "scatter",
+	AllGatherV: "allgatherv", AllToAllV: "alltoallv", GatherV: "gatherv", ScatterV: "scatterv",
+	Transfer: "send/receive", Split: "split",
+}
+
+func (k Kind) String() string {
+	if k == 0 || int(k) >= len(kindNames) {
+		return fmt.Sprintf("operation(%d)", uint8(k))
+	}
+	return kindNames[k]
+}
+
+// Rooted reports whether the operation has a root.
+func (k Kind) Rooted() bool {
+	return k == Broadcast || k == Reduce || k == Gather || k == Scatter || k == GatherV || k == ScatterV
+}
+
+// Flags qualify a Call.
+type Flags uint8
+
+// The flags.
+const (
+	OnDevice    Flags = 1 << iota // its buffers are a device's
+	InRankOrder                   // it reduces from rank 0 upward, whatever that costs
+)
+
+// Uneven is the Count of a call whose blocks differ in size. Each block travels with its own.
+const Uneven = -1
+
+// Call is what every rank must agree on.
+type Call struct {
+	Count int64 // elements: of one block, where a buffer has one for each rank
+	Root  int32
+	Kind  Kind
+	Type  dtype.Type
+	Op    reduce.Op
+	Flags Flags
+}
+
+// Size is the length of Bytes.
+const Size = int(unsafe.Sizeof(Call{}))
+
+// Bytes returns the call's own memory. Every supported processor lays it out alike.
+func (c *Call) Bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(c)), Size) }
+
+// Hash mixes the call with a salt.
+func (c *Call) Hash(salt uint64) uint64 {
+	words := (*[2]uint64)(unsafe.Pointer(c))
+	return mix(mix(mix(salt)+words[0]) + words[1])
+}
+
+// mix is the finalizer of SplitMix64.
+func mix(x uint64) uint64 {
+	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
+	x = (x ^ x>>27) * 0x94d049bb133111eb
+	return x ^ x>>31
+}
+
+// Stageable reports whether the reduction may go through partial results.
+func (c *Call) Stageable() bool { return c.Flags&InRankOrder == 0 && reduce.Partial(c.Type, c.Op) }
+
+func (c Call) String() string {
+	text := c.Kind.String()
+	if c.Count == Uneven {
+		text += fmt.Sprintf(" of %v", c.Type)
+	} else if c.Type.Valid() {
+		text += fmt.Sprintf(" of %d %v", c.Count, c.Type)
+	}
+	if c.Op != 0 {
+		text += fmt.Sprintf(" by %v", c.Op)
+	}
+	if c.Flags&InRankOrder != 0 {
+		text += " in rank order"
+	}
+	if c.Kind.Rooted() {
+		text += fmt.Sprintf(" with root %d", c.Root)
+	}
+	if c.Flags&OnDevice != 0 {
+		text += " on its device"
+	}
+	return text
+}
+
+// ErrMismatch matches the error of ranks that disagree about a call.
+var ErrMismatch = errors.New("ranks disagree")
+
+// Mismatch says that two ranks made different calls.
+func Mismatch(rank int, its Call, other int, others Call) error {
+	if rank > other {
+		return Mismatch(other, others, rank, its)
+	}
+	return fmt.Errorf("%w: rank %d called %v, but rank %d called %v", ErrMismatch, rank, its, other, others)
+}
+
+// PeerError says that another rank has ended, left or given up.
+type PeerError struct {
+	Rank  int
+	Cause string
+}
+
+func (e *PeerError) Error() string { return fmt.Sprintf("lost rank %d: %s", e.Rank, e.Cause) }

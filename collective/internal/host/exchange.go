@@ -1,0 +1,191 @@
+package host
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/collective/internal/call"
+	"github.com/muster-gpu/muster/collective/internal/idle"
+	"github.com/muster-gpu/muster/collective/internal/tcp"
+)
+
+// mixedNap is how long a rank sleeps that waits for a socket and for shared memory,
+// since no system call waits for both.
+const mixedNap = 200 * time.Microsecond
+
+// stream carries bytes to and from one peer, and never blocks.
+type stream interface {
+	Write(head, body []byte) (int, error)
+	Read(head, body []byte) (int, error)
+}
+
+type link struct {
+	stream
+	socket *tcp.Socket // nil for shared memory
+	// The last pass in which a transfer each way stopped short. Later ones must not overtake it.
+	sendHeld, receiveHeld uint64
+}
+
+// Transfer is one message to or from a peer. It travels behind its Call, which the receiver checks.
+type Transfer struct {
+	Peer int
+	Send bool
+	Data []byte
+	Call call.Call
+
+	heard call.Call
+	moved int
+}
+
+func (t *Transfer) complete() bool { return t.moved == call.Size+len(t.Data) }
+
+// Add queues a transfer with another rank for the next Exchange.
+func (h *Comm) Add(t Transfer) { h.transfers = append(h.transfers, t) }
+
+func (h *Comm) send(c *call.Call, peer int, data []byte) {
+	h.Add(Transfer{Peer: peer, Send: true, Data: data, Call: *c})
+}
+
+func (h *Comm) receive(c *call.Call, peer int, data []byte) {
+	h.Add(Transfer{Peer: peer, Data: data, Call: *c})
+}
+
+// Exchange moves all the queued transfers at once, so their order cannot deadlock.
+// Those that go one way with one peer keep their order.
+func (h *Comm) Exchange(ctx context.Context) error {
+	err := h.exchange(ctx)
+	clear(h.transfers)
+	h.transfers = h.transfers[:0]
+	return err
+}
+
+func (h *Comm) exchange(ctx context.Context) error {
+	for i := range h.transfers {
+		if err := h.connect(ctx, h.transfers[i].Peer); err != nil {
+			return err
+		}
+	}
+	var spinner idle.Spinner
+	for {
+		moved, done, err := h.advance()
+		switch {
+		case done || err != nil:
+			return err
+		case moved:
+			spinner, err = idle.Spinner{}, h.Policy.Err(ctx)
+		case !spinner.Spin(h.Policy):
+			if moved, err = h.sleep(ctx); moved {
+				spinner = idle.Spinner{}
+			}
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+func (h *Comm) connect(ctx context.Context, peer int) error {
+	l := &h.links[peer]
+	if l.stream != nil {
+		return nil
+	}
+	if index, isLocal := slices.BinarySearch(h.local, peer); isLocal {
+		l.stream = h.shared.Pipe(index)
+		return nil
+	}
+	socket, err := h.Dial(ctx, peer)
+	if err == nil {
+		l.stream, l.socket = socket, socket
+	}
+	return err
+}
+
+// advance moves what it can of each transfer.
+func (h *Comm) advance() (moved, done bool, err error) {
+	h.pass++
+	done = true
+	for i := range h.transfers {
+		t := &h.transfers[i]
+		if t.complete() {
+			continue
+		}
+		l := &h.links[t.Peer]
+		held := &l.receiveHeld
+		if t.Send {
+			held = &l.sendHeld
+		}
+		if *held != h.pass {
+			before := t.moved
+			if err := h.move(l, t); err != nil {
+				return false, false, err
+			}
+			moved = moved || t.moved > before
+		}
+		if !t.complete() {
+			*held, done = h.pass, false
+		}
+	}
+	return moved, done, nil
+}
+
+func (h *Comm) move(l *link, t *Transfer) (err error) {
+	inHead := min(t.moved, call.Size)
+	var count int
+	if body := t.Data[t.moved-inHead:]; t.Send {
+		count, err = l.Write(t.Call.Bytes()[inHead:], body)
+	} else {
+		count, err = l.Read(t.heard.Bytes()[inHead:], body)
+	}
+	if err != nil {
+		return &call.PeerError{Rank: t.Peer, Cause: err.Error()}
+	}
+	if t.moved += count; !t.Send && t.moved >= call.Size && t.heard != t.Call {
+		return call.Mismatch(h.Rank, t.Call, t.Peer, t.heard)
+	}
+	return nil
+}
+
+// sleep waits until a transfer may be able to move, unless one moves at a last try.
+func (h *Comm) sleep(ctx context.Context) (moved bool, err error) {
+	var gone error
+	var pipes bool
+	h.polls = h.polls[:0]
+	for i := range h.transfers {
+		t := &h.transfers[i]
+		switch socket := h.links[t.Peer].socket; {
+		case t.complete():
+		case socket == nil:
+			// A socket tells of a peer's leaving itself, behind the data that is still on its way.
+			if pipes = true; gone == nil {
+				gone = h.Policy.Health.Gone(t.Peer)
+			}
+		case t.Send:
+			h.polls = append(h.polls, unix.PollFd{Fd: int32(socket.FD()), Events: unix.POLLOUT})
+		default:
+			h.polls = append(h.polls, unix.PollFd{Fd: int32(socket.FD()), Events: unix.POLLIN})
+		}
+	}
+	nap := idle.Nap
+	if pipes {
+		nap = mixedNap
+		h.shared.Arm()
+		defer h.shared.Disarm()
+	}
+	if moved, _, err = h.advance(); moved || err != nil {
+		return moved, err
+	}
+	if err := h.Policy.Err(ctx); err != nil {
+		return false, err
+	}
+	switch timeout := unix.NsecToTimespec(int64(nap)); {
+	case gone != nil:
+	case len(h.polls) == 0:
+		h.shared.Sleep()
+	default:
+		_, _ = unix.Ppoll(h.polls, &timeout, nil) // The next pass meets any fault again.
+	}
+	return false, gone
+}

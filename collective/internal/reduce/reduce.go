@@ -1,0 +1,55 @@
+// Package reduce combines several buffers into one, element by element.
+//
+// All the sources meet in one pass, from the first to the last. So a result's bits do not
+// depend on how a buffer was cut up, narrow floats are rounded only once, and an average
+// can be taken without overflow.
+package reduce
+
+import (
+	"fmt"
+
+	"github.com/muster-gpu/muster/dtype"
+)
+
+// Op is a way to combine elements.
+type Op uint8
+
+// The numbers index the tables of vector kernels.
+const (
+	Sum Op = iota + 1
+	Prod
+	Min
+	Max
+	Avg
+)
+
+var names = [...]string{Sum: "sum", Prod: "prod", Min: "min", Max: "max", Avg: "avg"}
+
+// Valid reports whether op is one of the listed reductions.
+func (op Op) Valid() bool { return op >= Sum && op <= Avg }
+
+func (op Op) String() string {
+	if !op.Valid() {
+		return fmt.Sprintf("op(%d)", uint8(op))
+	}
+	return names[op]
+}
+
+// Into sets dst, and echo unless it is nil, to the reduction of sources. All have one
+// length. An output may be a source, but may not overlap one in any other way.
+func Into(t dtype.Type, op Op, dst, echo []byte, sources [][]byte) {
+	done := vector(t, op, dst, echo, sources)
+	if done == len(dst) {
+		return
+	}
+	portable(t, op, dst, sources, done)
+	if echo != nil {
+		copy(echo[done:], dst[done:])
+	}
+}
+
+// Partial reports whether reducing in stages keeps every promise but that of order:
+// a stage's result loses nothing by being stored as t.
+func Partial(t dtype.Type, op Op) bool {
+	return op == Min || op == Max || op != Avg && (t.Size() >= 4 || !t.IsFloat())
+}

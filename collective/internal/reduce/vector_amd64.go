@@ -1,0 +1,61 @@
+package reduce
+
+import (
+	"golang.org/x/sys/cpu"
+
+	"github.com/muster-gpu/muster/dtype"
+)
+
+// kernelTable holds the address of the kernel for each dtype.Type and Op, or zero.
+type kernelTable [16][8]uintptr
+
+// The assembly files fill these.
+var avx2Kernels, avx512Kernels kernelTable
+
+// stride is a multiple of the bytes that one pass of any kernel's loop takes.
+const stride = 256
+
+type instructionSet struct {
+	name      string
+	kernels   *kernelTable
+	available bool
+}
+
+// Every processor with AVX2 also has F16C.
+var instructionSets = []instructionSet{
+	{"AVX-512", &avx512Kernels, cpu.X86.HasAVX512F && cpu.X86.HasAVX512BW && cpu.X86.HasAVX512DQ && cpu.X86.HasAVX512VL},
+	{"AVX2", &avx2Kernels, cpu.X86.HasAVX2},
+	{"portable", new(kernelTable), true},
+}
+
+var best = func() instructionSet {
+	sets := instructionSets
+	for !sets[0].available {
+		sets = sets[1:]
+	}
+	return sets[0]
+}()
+
+// Instructions names the vector instructions in use.
+func Instructions() string { return best.name }
+
+// vector reduces as many whole strides as it can, and returns their bytes.
+func vector(t dtype.Type, op Op, dst, echo []byte, sources [][]byte) int {
+	kernel, size := best.kernels[t][op], len(dst)&^(stride-1)
+	if kernel == 0 || size == 0 {
+		return 0
+	}
+	for _, source := range sources {
+		_ = source[size-1]
+	}
+	var second *byte
+	if echo != nil {
+		second = &echo[:size][0]
+	}
+	scale, divisor := averaging(op, len(sources))
+	runKernel(kernel, &dst[0], second, &sources[0], len(sources), size, scale, divisor)
+	return size
+}
+
+//go:noescape
+func runKernel(kernel uintptr, dst, echo *byte, sources *[]byte, count, size int, scale, divisor float32)

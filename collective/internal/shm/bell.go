@@ -1,0 +1,80 @@
+package shm
+
+import (
+	"context"
+	"sync/atomic"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/collective/internal/idle"
+)
+
+// A rank's bell is zero while it is awake. Asleep, it holds 1 + the rank it waits for, or anyRank.
+// The sleeper sets its bell and then looks again; the writer writes and then looks at the
+// bells. Both use sequentially consistent atomics, so one of them sees the other.
+const (
+	anyRank = ^uint32(0)
+
+	futexWait = 0
+	futexWake = 1
+)
+
+// ring wakes the ranks that wait for this one.
+func (g *Group) ring() {
+	for rank := range g.bells {
+		g.ringFor(rank)
+	}
+}
+
+func (g *Group) ringFor(rank int) {
+	bell := &g.bells[rank]
+	if awaited := bell.Load(); (awaited == uint32(g.me)+1 || awaited == anyRank) && bell.CompareAndSwap(awaited, 0) {
+		_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(bell)), futexWake, 1)
+	}
+}
+
+// Arm makes the next Sleep return at once if any pipe of this rank moves in between.
+func (g *Group) Arm() { g.bells[g.me].Store(anyRank) }
+
+// Disarm undoes Arm.
+func (g *Group) Disarm() { g.bells[g.me].Store(0) }
+
+// Sleep waits for the armed bell, or for idle.Nap.
+func (g *Group) Sleep() {
+	bell, timeout := &g.bells[g.me], unix.NsecToTimespec(int64(idle.Nap))
+	if awaited := bell.Load(); awaited != 0 {
+		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(bell)), futexWait, uintptr(awaited),
+			uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	}
+}
+
+// await waits until a word that peer writes has reached step.
+func (g *Group) await(ctx context.Context, peer int, word *atomic.Uint64, step uint64) error {
+	var spinner idle.Spinner
+	for word.Load() < step {
+		if !spinner.Spin(g.policy) {
+			return g.sleepUntil(ctx, peer, word, step)
+		}
+	}
+	return nil
+}
+
+func (g *Group) sleepUntil(ctx context.Context, peer int, word *atomic.Uint64, step uint64) error {
+	defer g.Disarm()
+	for {
+		// What a peer wrote before it left still counts, so look at the word last.
+		gone := g.policy.Health.Gone(g.members[peer])
+		g.bells[g.me].Store(uint32(peer) + 1)
+		if word.Load() >= step {
+			return nil
+		}
+		if err := g.policy.Err(ctx); err != nil {
+			return err
+		}
+		if gone != nil {
+			return gone
+		}
+		g.Sleep()
+	}
+}

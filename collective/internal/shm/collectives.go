@@ -1,0 +1,202 @@
+package shm
+
+import (
+	"context"
+
+	"github.com/muster-gpu/muster/collective/internal/call"
+	"github.com/muster-gpu/muster/collective/internal/reduce"
+)
+
+// Everyone is the root of a reduction whose result goes to every rank.
+const Everyone = -1
+
+const (
+	// Up to this many bytes from all ranks together, each reduces everything itself, to save a step.
+	wholeBytes = 8 << 10
+	// Each rank reduces at most this much of a chunk, which then stays in its cache.
+	partBytes = 64 << 10
+	// pieceBytes is how much of a broadcast or an allgather one step carries.
+	pieceBytes = 64 << 10
+
+	partAlignment = 256
+)
+
+// Reduce leaves the reduction of every rank's src in the dst of root, or of Everyone.
+func (g *Group) Reduce(ctx context.Context, c *call.Call, dst, src []byte, root int) error {
+	ranks := len(g.desks)
+	if len(src) <= max(inlineBytes, wholeBytes/ranks) {
+		return g.reduceWhole(ctx, c, dst, src, root)
+	}
+	for chunk := ranks * g.largestPart(); len(src) > 0; {
+		size := min(chunk, len(src))
+		var out []byte
+		if root == Everyone || root == g.me {
+			out, dst = dst[:size], dst[size:]
+		}
+		if err := g.reduceParts(ctx, c, out, src[:size]); err != nil {
+			return err
+		}
+		src = src[size:]
+		if err := g.finish(ctx, len(src) > 0); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (g *Group) largestPart() int {
+	return min(partBytes, bufferBytes/len(g.desks)&^(partAlignment-1))
+}
+
+func (g *Group) reduceWhole(ctx context.Context, c *call.Call, dst, src []byte, root int) error {
+	at := g.begin(len(src), 2)
+	if root != g.me {
+		mine, err := g.claim(ctx, at, 1)
+		if err != nil {
+			return err
+		}
+		copy(mine, src)
+		g.post(c)
+	}
+	if root == Everyone || root == g.me {
+		if err := g.receiveAll(ctx, c); err != nil {
+			return err
+		}
+		g.reduceStaged(c, dst, nil, src, at, 0)
+	}
+	return g.finish(ctx, false)
+}
+
+// reduceStaged reduces own with what every other rank has at the offset.
+func (g *Group) reduceStaged(c *call.Call, dst, echo, own []byte, at area, offset int) {
+	for rank := range g.sources {
+		g.sources[rank] = g.data(rank, at)[offset:][:len(own)]
+	}
+	g.sources[g.me] = own
+	reduce.Into(c.Type, c.Op, dst, echo, g.sources)
+	g.sources[g.me] = nil
+}
+
+// reduceParts has each rank reduce one part of a chunk. It writes the result over the
+// next rank's copy of that part, in the pass that read it, so that those cache lines move
+// once each way. dst is nil on a rank that does not want the result.
+func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte) error {
+	ranks := len(g.desks)
+	part := ((len(src)+ranks-1)/ranks + partAlignment - 1) &^ (partAlignment - 1)
+	bounds := func(rank int) (from, to int) { return min(rank*part, len(src)), min((rank+1)*part, len(src)) }
+
+	at := g.begin(bufferBytes, 2)
+	mine, err := g.claim(ctx, at, 2)
+	if err != nil {
+		return err
+	}
+	from, to := bounds(g.me)
+	copy(mine, src[:from])
+	copy(mine[to:], src[to:])
+	g.post(c)
+	if err := g.receiveAll(ctx, c); err != nil {
+		return err
+	}
+
+	g.step++
+	if result := g.data((g.me+1)%ranks, at)[from:to]; dst == nil {
+		g.reduceStaged(c, result, nil, src[from:to], at, from)
+	} else {
+		g.reduceStaged(c, dst[from:to], result, src[from:to], at, from)
+	}
+	g.post(c)
+	for distance := 1; distance < ranks && dst != nil; distance++ {
+		peer := (g.me + ranks - distance) % ranks
+		if err := g.receive(ctx, c, peer); err != nil {
+			return err
+		}
+		from, to := bounds(peer)
+		copy(dst[from:to], g.data((peer+1)%ranks, at)[from:])
+	}
+	return nil
+}
+
+// ReduceScatter leaves in dst the reduction of this rank's block of every rank's src.
+func (g *Group) ReduceScatter(ctx context.Context, c *call.Call, dst, src []byte) error {
+	block := len(dst)
+	for done, more := 0, true; more; {
+		size := min(g.largestPart(), block-done)
+		at := g.begin(size*len(g.desks), 2)
+		mine, err := g.claim(ctx, at, 1)
+		if err != nil {
+			return err
+		}
+		for peer := range g.desks {
+			if peer != g.me {
+				copy(mine[peer*size:], src[peer*block+done:][:size])
+			}
+		}
+		g.post(c)
+		if err := g.receiveAll(ctx, c); err != nil {
+			return err
+		}
+		g.reduceStaged(c, dst[done:][:size], nil, src[g.me*block+done:][:size], at, g.me*size)
+		done += size
+		more = done < block
+		if err := g.finish(ctx, more); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Broadcast copies root's data to every rank's.
+func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root int) error {
+	for more := true; more; {
+		piece := data[:min(pieceBytes, len(data))]
+		at := g.begin(len(piece), bufferCount)
+		if g.me == root {
+			mine, err := g.claim(ctx, at, 1)
+			if err != nil {
+				return err
+			}
+			copy(mine, piece)
+			g.post(c)
+		} else {
+			if err := g.receive(ctx, c, root); err != nil {
+				return err
+			}
+			copy(piece, g.data(root, at))
+		}
+		data = data[len(piece):]
+		more = len(data) > 0
+		if err := g.finish(ctx, more); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// AllGather fills each block of dst with the src of its rank.
+func (g *Group) AllGather(ctx context.Context, c *call.Call, dst, src []byte) error {
+	ranks, block := len(g.desks), len(src)
+	for done, more := 0, true; more; {
+		piece := src[done:min(done+pieceBytes, block)]
+		at := g.begin(len(piece), 2)
+		mine, err := g.claim(ctx, at, 1)
+		if err != nil {
+			return err
+		}
+		copy(mine, piece)
+		g.post(c)
+		copy(dst[g.me*block+done:], piece)
+		for distance := 1; distance < ranks; distance++ {
+			peer := (g.me + distance) % ranks
+			if err := g.receive(ctx, c, peer); err != nil {
+				return err
+			}
+			copy(dst[peer*block+done:][:len(piece)], g.data(peer, at))
+		}
+		done += len(piece)
+		more = done < block
+		if err := g.finish(ctx, more); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,87 @@
+// Package shm connects the ranks of one node through shared memory. It offers byte
+// pipes between pairs of ranks, and the collectives in which many ranks can read what
+// one has written once.
+package shm
+
+import (
+	"sync/atomic"
+	"unsafe"
+
+	"github.com/muster-gpu/muster/collective/internal/call"
+	"github.com/muster-gpu/muster/collective/internal/idle"
+)
+
+const (
+	// lineBytes is two cache lines, since processors prefetch them in pairs.
+	lineBytes = 128
+	pageBytes = 4096
+
+	noteCount   = 32
+	noteBytes   = 1024
+	inlineBytes = noteBytes - 8 - call.Size
+
+	bufferCount = 4
+	bufferBytes = 512 << 10
+)
+
+// counter only grows, and only one rank writes it.
+type counter struct {
+	atomic.Uint64
+	_ [lineBytes - 8]byte
+}
+
+// note announces that a rank has done its part of a step. A few bytes of data
+// arrive in the same cache line as the announcement.
+type note struct {
+	step atomic.Uint64
+	call call.Call
+	data [inlineBytes]byte
+}
+
+// desk is where one rank writes for the others.
+type desk struct {
+	finished counter // the last step for which the rank needs nothing more
+	_        [pageBytes - lineBytes]byte
+	notes    [noteCount]note
+	buffers  [bufferCount][bufferBytes]byte
+}
+
+// Group is one rank's view of the memory that its node's ranks share.
+// Its ranks are numbered from 0, in the order of their numbers in the communicator.
+type Group struct {
+	me      int
+	members []int // the communicator's number for each rank
+	policy  idle.Policy
+
+	bells []atomic.Uint32
+	desks []desk
+	pipes []byte
+
+	step     uint64              // the last step begun
+	settled  uint64              // every rank has finished this step
+	turn     int                 // counts the steps that took a buffer
+	lastUsed [bufferCount]uint64 // the last step that read each of this rank's buffers
+	sources  [][]byte
+}
+
+func bellBytes(ranks int) int { return (4*ranks + pageBytes - 1) / pageBytes * pageBytes }
+
+// Size returns the bytes of memory that a Group needs. Only those that it uses become resident.
+func Size(ranks int) int {
+	return bellBytes(ranks) + ranks*int(unsafe.Sizeof(desk{})) + ranks*ranks*pipeBytes(ranks)
+}
+
+// New joins the Group in memory, which is zero before the first rank does so.
+func New(memory []byte, me int, members []int, policy idle.Policy) *Group {
+	ranks := len(members)
+	desks := memory[bellBytes(ranks):]
+	return &Group{
+		me:      me,
+		members: members,
+		policy:  policy,
+		bells:   unsafe.Slice((*atomic.Uint32)(unsafe.Pointer(&memory[0])), ranks),
+		desks:   unsafe.Slice((*desk)(unsafe.Pointer(&desks[0])), ranks),
+		pipes:   desks[ranks*int(unsafe.Sizeof(desk{})):],
+		sources: make([][]byte, ranks),
+	}
+}
