@@ -49,7 +49,9 @@ func DefaultBench(collective string) Bench {
 
 // BenchCollectives returns the names that Bench.Collective takes.
 func BenchCollectives() []string {
-	return []string{"allreduce", "broadcast"}
+	return []string{
+		"allreduce", "broadcast", "reduce", "allgather", "reducescatter", "alltoall", "gather", "scatter", "sendrecv", BenchAll,
+	}
 }
 
 // Validate reports the first setting that is wrong.

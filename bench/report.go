@@ -1,0 +1,102 @@
+package bench
+
+import (
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/muster-gpu/muster/job"
+)
+
+// Report holds the figures of one benchmark.
+type Report struct {
+	Collective string `json:"collective"`
+	// Backend is "nccl" whenever NCCL carries data, and otherwise as [collective.Comm.Path] names it.
+	Backend string `json:"backend"`
+	// Path is the whole way that the data took, such as "fused+nccl (NET/Socket)".
+	Path    string   `json:"path"`
+	Ranks   int      `json:"ranks"`
+	Results []Result `json:"results"`
+}
+
+// Result holds the figures for one size.
+type Result struct {
+	Collective string `json:"collective"`
+	// Size is the bytes of the largest buffer, and Count the elements of one rank's block.
+	Size       int64  `json:"size"`
+	Count      int    `json:"count"`
+	Type       string `json:"type"`
+	Redop      string `json:"redop"`
+	Root       int    `json:"root"`
+	OutOfPlace Timing `json:"out_of_place"`
+	InPlace    Timing `json:"in_place"`
+}
+
+// Timing has times in microseconds and bandwidths in GB/s.
+type Timing struct {
+	// Time is the mean of calls made back to back, averaged over the ranks.
+	Time  float64 `json:"time"`
+	AlgBW float64 `json:"alg_bw"`
+	BusBW float64 `json:"bus_bw"`
+	// Wrong counts the wrong elements of all ranks. It is nil if nothing was checked.
+	Wrong *int64 `json:"nwrong"`
+	// P50 and P99 are percentiles of calls that were each waited for, on the slowest rank.
+	P50 float64 `json:"p50"`
+	P99 float64 `json:"p99"`
+}
+
+const (
+	sizeColumns   = "%12v  %12v  %8v  %6v  %6v"
+	timingColumns = "  %8v  %7v  %7v  %6v"
+	tailColumns   = "  %8v  %8v"
+)
+
+// writeHeader starts nccl-tests' table. The percentiles come last, so that scripts which read that table work.
+func writeHeader(w io.Writer, r *Report, name string, config *job.Bench) {
+	fmt.Fprintf(w, "# %s  ranks: %d  path: %s\n# warmup iters: %d  iters: %d  validation: %d\n#\n",
+		name, r.Ranks, r.Path, config.Warmup, config.Iterations, config.Checks)
+	fmt.Fprintf(w, "#%51s  %22s%12s  %20s%14s  %18s  %18s\n", "", "out-of-place", "", "in-place", "", "out-of-place", "in-place")
+	row := "#" + strings.Replace(sizeColumns, "12", "11", 1) + timingColumns + timingColumns + tailColumns + tailColumns + "\n"
+	fmt.Fprintf(w, row, "size", "count", "type", "redop", "root",
+		"time", "algbw", "busbw", "#wrong", "time", "algbw", "busbw", "#wrong", "p50", "p99", "p50", "p99")
+	fmt.Fprintf(w, row, "(B)", "(elements)", "", "", "",
+		"(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(us)")
+}
+
+func writeRow(w io.Writer, r *Result) {
+	row := fmt.Sprintf(sizeColumns, r.Size, r.Count, r.Type, r.Redop, r.Root)
+	var tails string
+	for _, t := range []*Timing{&r.OutOfPlace, &r.InPlace} {
+		wrong := "N/A"
+		if t.Wrong != nil {
+			wrong = fmt.Sprint(*t.Wrong)
+		}
+		row += fmt.Sprintf(timingColumns, micros(t.Time), fmt.Sprintf("%.2f", t.AlgBW), fmt.Sprintf("%.2f", t.BusBW), wrong)
+		tails += fmt.Sprintf(tailColumns, micros(t.P50), micros(t.P99))
+	}
+	fmt.Fprintln(w, row+tails)
+}
+
+func micros(time float64) string {
+	switch {
+	case time < 1:
+		return fmt.Sprintf("%.3f", time)
+	case time < 10_000:
+		return fmt.Sprintf("%.2f", time)
+	}
+	return fmt.Sprintf("%.0f", time)
+}
+
+func writeFooter(w io.Writer, results []Result, wrong int64) {
+	var total float64
+	for _, r := range results {
+		total += r.OutOfPlace.BusBW + r.InPlace.BusBW
+	}
+	verdict := "OK"
+	if wrong > 0 {
+		verdict = "FAILED"
+	} else if results[0].InPlace.Wrong == nil {
+		verdict = "(not checked)"
+	}
+	fmt.Fprintf(w, "# Out of bounds values : %d %s\n# Avg bus bandwidth    : %.4g\n#\n", wrong, verdict, total/float64(2*len(results)))
+}
