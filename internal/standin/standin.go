@@ -18,6 +18,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -60,6 +61,25 @@ func Env(t testing.TB, gpus int, host string) []string {
 		env = append(env, name.Setting()+"="+filepath.Join(dir, "libstandin.so"))
 	}
 	return env
+}
+
+// Rerun gives a test the GPUs in its own process, which loads each library only once. It runs
+// the test again in a new process with Env and the extra variables, and reports that run's failure.
+// It returns true in the new process, where the test should go on, and false in the first.
+func Rerun(t *testing.T, gpus int, host string, extra ...string) bool {
+	t.Helper()
+	const marker = "MUSTER_STANDIN_TEST"
+	if os.Getenv(marker) == t.Name() {
+		return true
+	}
+	pattern := "^" + strings.ReplaceAll(regexp.QuoteMeta(t.Name()), "/", "$/^") + "$"
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.timeout=3m", "-test.run="+pattern)
+	inherited := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, "CUDA_VISIBLE_DEVICES=") })
+	cmd.Env = slices.Concat(inherited, Env(t, gpus, host), extra, []string{marker + "=" + t.Name(), "MUSTER_CACHE_DIR=" + t.TempDir()})
+	if out, err := cmd.CombinedOutput(); err != nil || !strings.Contains(string(out), "--- PASS: "+t.Name()+" ") {
+		t.Errorf("on stand-in GPUs: %v\n%s", err, out)
+	}
+	return false
 }
 
 // UUIDs returns the UUIDs of a host's GPUs in NVML's order. CUDA's order starts at the second.

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/dl"
 )
 
@@ -123,12 +124,17 @@ func applyMask(cards []card, mask string) ([]card, error) {
 	case strings.Contains(mask, "MIG-"):
 		return nil, errors.New("MIG instances are not supported")
 	case slices.ContainsFunc(strings.Split(mask, ","), func(name string) bool { return !isUUID(name) }):
-		return visibleToCUDA(cards, mask)
+		return visibleToCUDA(cards)
 	}
 	return pick(cards, mask)
 }
 
-func visibleToCUDA(cards []card, mask string) ([]card, error) { return pick(cards, mask) }
+func visibleToCUDA(cards []card) ([]card, error) {
+	seen, err := cuda.GPUs()
+	return slices.DeleteFunc(slices.Clone(cards), func(c card) bool {
+		return !slices.ContainsFunc(seen, func(info cuda.Info) bool { return info.UUID == c.UUID })
+	}), err
+}
 
 // hasNoDriver tells a host without GPUs from one whose GPUs we failed to reach.
 // Clusters often give both kinds one system image, libraries included.

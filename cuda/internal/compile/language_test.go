@@ -87,7 +87,7 @@ func TestLanguage(t *testing.T) {
 		{"histogram", line(4000), line(256), 0, slices.Repeat([]float64{256000}, 4)},
 		{"vectors", line(1), line(1), 0, []float64{0, 20, 2, 12, 16, 4, 4, 24}},
 	}
-	for name, run := range map[string]runner{"one thread": onHost(1), "four threads": onHost(4)} {
+	for name, run := range map[string]runner{"one thread": onHost(1), "four threads": onHost(4), "GPU": onGPU} {
 		t.Run(name, func(t *testing.T) {
 			launch := run(t, testSource(t, "language.cu"))
 			for _, c := range cases {

@@ -108,7 +108,7 @@ func TestMaths(t *testing.T) {
 	random := rand.New(rand.NewPCG(3, 4))
 	in := table(2*samples, func(int) float64 { return float64(1+random.IntN(1<<23-1)) / (1 << 23) })
 
-	for name, run := range map[string]runner{"host": onHost(1)} {
+	for name, run := range map[string]runner{"host": onHost(1), "GPU": onGPU} {
 		t.Run(name, func(t *testing.T) {
 			out := run(t, compile.Source{Text: text + "}"})(call{"evaluate", line(1), line(samples), 0, in, len(all) * samples})
 			for n, f := range all {

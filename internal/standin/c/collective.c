@@ -24,8 +24,13 @@ typedef struct {
   call calls[MAX_CALLS];
 } group;
 
-static __thread group open_group;
 static __thread int group_depth;
+
+// On the heap, since a library that is loaded late gets little thread-local storage.
+static group *open_group(void) {
+  static __thread group *g;
+  return g ?: (g = calloc(1, sizeof *g));
+}
 
 static size_t bytes_of(terms t) { return t.count * type_size(t.type); }
 
@@ -91,7 +96,7 @@ static void run_group(void *data) {
 API int ncclGroupStart(void) { return group_depth++, 0; }
 
 API int ncclGroupEnd(void) {
-  group *g = &open_group;
+  group *g = open_group();
   if (group_depth == 0) REFUSE(NCCL_INVALID_USAGE, "this thread started no group");
   if (--group_depth > 0 || g->count == 0) return 0;
   LOCKED;
@@ -114,7 +119,7 @@ static int check_call(const char *name, call k, communicator *c, stream *s) {
   if (check_memory(name, k.from, reads * bytes_of(t) * (t.kind == REDUCE_SCATTER ? c->size : 1), false) ||
       check_memory(name, k.to, writes * bytes_of(t) * (t.kind == ALL_GATHER ? c->size : 1), false))
     return NCCL_INVALID_ARGUMENT;
-  group *g = &open_group;
+  group *g = open_group();
   if (g->count == MAX_CALLS || (g->count > 0 && (g->communicator != c || g->stream != s)))
     return refuse(name, NCCL_INVALID_USAGE, "a group this large, or over several communicators or streams, has no stand-in");
   return 0;
@@ -124,7 +129,8 @@ static int add(const char *name, terms t, char *from, char *to, communicator *c,
   call k = {t, from, to};
   TRY(check_call(name, k, c, s));
   ncclGroupStart();
-  open_group.communicator = c, open_group.stream = s, open_group.calls[open_group.count++] = k;
+  group *g = open_group();
+  g->communicator = c, g->stream = s, g->calls[g->count++] = k;
   return ncclGroupEnd();
 }
 

@@ -18,8 +18,7 @@ static struct {
   int retained;
 } primary[MAX_GPUS];
 
-static __thread object *contexts[16];  // a stack, whose top is current
-static __thread int depth;
+__thread object *current_context;
 
 __attribute__((constructor)) static void find_gpus(void) {
   char *list = strdup(getenv("MUSTER_STANDIN_GPUS") ?: ""), *rest = list;
@@ -37,11 +36,11 @@ int refuse(const char *call, int code, const char *format, ...) {
   return code;
 }
 
-gpu *current_gpu(void) { return contexts[depth]->gpu; }
+gpu *current_gpu(void) { return current_context->gpu; }
 
 int check_context(const char *call) {
   if (visible_count < 0) return refuse(call, NOT_INITIALIZED, "cuInit was not called");
-  if (!contexts[depth] || contexts[depth]->kind != CONTEXT) return refuse(call, INVALID_CONTEXT, "this thread has no context");
+  if (!current_context || current_context->kind != CONTEXT) return refuse(call, INVALID_CONTEXT, "this thread has no context");
   return current_gpu()->fault;
 }
 
@@ -58,8 +57,6 @@ int check_ordinal(const char *call, int ordinal, gpu **found) {
   *found = visible[ordinal];
   return 0;
 }
-
-#define DEVICE(g, ordinal) LOCKED; gpu *g; TRY(check_ordinal(__func__, ordinal, &g))
 
 void *new_object(kind kind, size_t size) {
   object *o = calloc(1, size);
@@ -152,13 +149,9 @@ API int cuDeviceTotalMem_v2(size_t *bytes, int device) {
 API int cuDeviceGetAttribute(int *value, int attribute, int device) {
   DEVICE(g, device);
   switch (attribute) {
-    case 1: return *value = 1024, 0;        // threads in a block
-    case 8: return *value = 48 << 10, 0;    // shared memory for a block
     case 16: return *value = GPU_SMS, 0;
-    case 75: return *value = 9, 0;          // compute capability
+    case 75: return *value = 9, 0;  // compute capability
     case 76: return *value = 0, 0;
-    case 97: return *value = 227 << 10, 0;  // shared memory for a block that asks
-    case 115: return *value = 1, 0;         // memory pools
   }
   REFUSE(INVALID_VALUE, "attribute %d has no stand-in", attribute);
 }
@@ -180,27 +173,7 @@ API int cuDevicePrimaryCtxRelease_v2(int device) {
 API int cuCtxSetCurrent(object *context) {
   LOCKED;
   if (context && context->kind != CONTEXT) REFUSE(INVALID_CONTEXT, "that is no live context");
-  return contexts[depth] = context, 0;
-}
-
-API int cuCtxGetCurrent(object **context) { return *context = contexts[depth], 0; }
-
-API int cuCtxPushCurrent_v2(object *context) {
-  if (depth + 1 == sizeof contexts / sizeof *contexts) REFUSE(INVALID_VALUE, "contexts are pushed and not popped");
-  contexts[++depth] = NULL;
-  return cuCtxSetCurrent(context);
-}
-
-API int cuCtxPopCurrent_v2(object **context) {
-  if (context) *context = contexts[depth];
-  contexts[depth] = NULL;
-  depth -= depth > 0;
-  return 0;
-}
-
-API int cuCtxGetDevice(int *device) {
-  ENTER;
-  return *device = current_gpu()->ordinal, 0;
+  return current_context = context, 0;
 }
 
 API int cuCtxGetStreamPriorityRange(int *least, int *greatest) {

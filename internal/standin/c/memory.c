@@ -81,22 +81,15 @@ API int cuMemGetInfo_v2(size_t *available, size_t *total) {
   return *total = GPU_MEMORY, *available = GPU_MEMORY - current_gpu()->used, 0;
 }
 
-API int cuMemAlloc_v2(void **address, size_t size) {
-  ENTER;
-  return allocate(address, size, current_gpu(), NULL);
-}
-
 API int cuMemHostAlloc(void **address, size_t size, unsigned flags) {
   ENTER;
   return allocate(address, size, NULL, NULL);
 }
 
-API int cuMemFree_v2(void *address) {
+API int cuMemFreeHost(void *address) {
   ENTER;
   return release(__func__, address, NULL);
 }
-
-API int cuMemFreeHost(void *address) { return cuMemFree_v2(address); }
 
 typedef struct {
   int type, handle_types, location_type, device;
@@ -184,34 +177,25 @@ API int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t size, stream *st
   return check_on_device(__func__, from, size) ?: cuMemcpyAsync(to, from, size, stream);
 }
 
-API int cuMemcpyDtoDAsync_v2(void *to, const void *from, size_t size, stream *stream) {
-  return check_on_device(__func__, from, size) ?: cuMemcpyHtoDAsync_v2(to, from, size, stream);
-}
-
 typedef struct {
   char *to;
   unsigned value;
-  size_t value_size, width, pitch, height;
+  size_t value_size, count;
 } fill;
 
 static void run_fill(void *data) {
   fill *f = data;
-  for (size_t row = 0; row < f->height; row++)
-    for (size_t i = 0; i < f->width; i++) memcpy(f->to + row * f->pitch + i * f->value_size, &f->value, f->value_size);
+  for (size_t i = 0; i < f->count; i++) memcpy(f->to + i * f->value_size, &f->value, f->value_size);
 }
 
 static int memset_async(fill f, stream *stream) {
   ENTER;
   OWN(stream, STREAM);
-  if (f.height == 0) return 0;
-  ON_DEVICE(f.to, (f.height - 1) * f.pitch + f.width * f.value_size);
+  ON_DEVICE(f.to, f.count * f.value_size);
   if ((uintptr_t)f.to % f.value_size) REFUSE(INVALID_VALUE, "%p is misaligned", f.to);
   return enqueue(stream, run_fill, &f, sizeof f), 0;
 }
 
-API int cuMemsetD8Async(char *to, uint8_t value, size_t count, stream *s) { return memset_async((fill){to, value, 1, count, 0, 1}, s); }
-API int cuMemsetD16Async(char *to, uint16_t value, size_t count, stream *s) { return memset_async((fill){to, value, 2, count, 0, 1}, s); }
-API int cuMemsetD32Async(char *to, uint32_t value, size_t count, stream *s) { return memset_async((fill){to, value, 4, count, 0, 1}, s); }
-API int cuMemsetD2D32Async(char *to, size_t pitch, uint32_t value, size_t width, size_t height, stream *s) {
-  return memset_async((fill){to, value, 4, width, pitch, height}, s);
-}
+API int cuMemsetD8Async(char *to, uint8_t value, size_t count, stream *s) { return memset_async((fill){to, value, 1, count}, s); }
+API int cuMemsetD16Async(char *to, uint16_t value, size_t count, stream *s) { return memset_async((fill){to, value, 2, count}, s); }
+API int cuMemsetD32Async(char *to, uint32_t value, size_t count, stream *s) { return memset_async((fill){to, value, 4, count}, s); }

@@ -19,7 +19,7 @@ typedef struct {
   unsigned shared_limit;
 } function;
 
-API int cuModuleLoadData(module **loaded, const Elf64_Ehdr *image) {
+API int cuModuleLoadDataEx(module **loaded, const Elf64_Ehdr *image, unsigned options, int *keys, void **values) {
   ENTER;
   if (strncmp((const char *)image, ELFMAG, SELFMAG) || image->e_machine == EM_CUDA) REFUSE(INVALID_IMAGE, "only the stand-in NVRTC's cubins can run");
   ssize_t size = image->e_shoff + image->e_shnum * image->e_shentsize;  // the section headers come last
@@ -30,10 +30,6 @@ API int cuModuleLoadData(module **loaded, const Elf64_Ehdr *image) {
   if (!library) REFUSE(INVALID_IMAGE, "%s", dlerror() ?: "cannot write the image");
   *loaded = new_object(MODULE, sizeof(module));
   return (*loaded)->library = library, 0;
-}
-
-API int cuModuleLoadDataEx(module **loaded, const void *image, unsigned count, int *options, void **values) {
-  return cuModuleLoadData(loaded, image);
 }
 
 API int cuModuleUnload(module *module) {

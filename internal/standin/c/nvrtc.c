@@ -1,4 +1,5 @@
 // NVRTC, which hands each program to the standinrtc command.
+#include <errno.h>
 #include <fcntl.h>
 #include <spawn.h>
 #include <sys/stat.h>

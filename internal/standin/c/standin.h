@@ -52,6 +52,7 @@ typedef struct {
 
 typedef struct {
   object object;
+  object *context;
   int priority;
   work_list queue;
   bool started;
@@ -61,6 +62,7 @@ typedef struct {
 
 extern pthread_mutex_t lock;
 extern pthread_cond_t changed;
+extern __thread object *current_context;
 extern __thread char last_refusal[256];
 
 static inline void unlock(int *guard) { pthread_mutex_unlock(&lock); }
@@ -71,6 +73,7 @@ static inline void unlock(int *guard) { pthread_mutex_unlock(&lock); }
 
 // Starts each call that needs a context. The checks after it compare against that context's GPU.
 #define ENTER LOCKED; TRY(check_context(__func__))
+#define DEVICE(g, ordinal) LOCKED; gpu *g; TRY(check_ordinal(__func__, ordinal, &g))
 #define OWN(handle, kind) TRY(check_object(__func__, handle, kind, #handle))
 #define ON_DEVICE(address, size) TRY(check_memory(__func__, address, size, false))
 #define ON_DEVICE_OR_HOST(address, size) TRY(check_memory(__func__, address, size, true))

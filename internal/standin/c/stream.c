@@ -88,15 +88,19 @@ int drain(stream *s) {
 API int cuStreamCreateWithPriority(stream **created, unsigned flags, int priority) {
   ENTER;
   *created = new_object(STREAM, sizeof(stream));
-  return (*created)->priority = priority, 0;
+  return (*created)->context = current_context, (*created)->priority = priority, 0;
 }
-
-API int cuStreamCreate(stream **created, unsigned flags) { return cuStreamCreateWithPriority(created, flags, 0); }
 
 API int cuStreamGetPriority(stream *stream, int *priority) {
   ENTER;
   OWN(stream, STREAM);
   return *priority = stream->priority, 0;
+}
+
+API int cuStreamGetCtx(stream *stream, object **context) {
+  ENTER;
+  OWN(stream, STREAM);
+  return *context = stream->context, 0;
 }
 
 API int cuStreamDestroy_v2(stream *stream) {
@@ -158,12 +162,6 @@ API int cuEventQuery(event *event) {
   ENTER;
   OWN(event, EVENT);
   return passed(event->mark) ? 0 : NOT_READY;
-}
-
-API int cuEventSynchronize(event *event) {
-  ENTER;
-  OWN(event, EVENT);
-  return await(event->mark);
 }
 
 API int cuEventElapsedTime(float *milliseconds, event *start, event *end) {

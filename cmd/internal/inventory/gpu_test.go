@@ -1,0 +1,86 @@
+//go:build cgo && !gorgonia
+
+package inventory
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/internal/gputest"
+	"github.com/muster-gpu/muster/internal/standin"
+)
+
+func TestSelection(t *testing.T) {
+	const mask, breaks = "CUDA_VISIBLE_DEVICES=", "MUSTER_STANDIN_BREAK="
+	uuids := standin.UUIDs(4, "a")
+	for name, c := range map[string]struct {
+		env  string
+		want map[string]string // by selection: the numbers, or a part of the error
+	}{
+		"plain": {"A=B", map[string]string{
+			"all": "[0 1 2 3]", "none": "[]", "3, 1": "[1 3]", strings.ToUpper(uuids[2]) + ",0": "[0 2]", "4": `no GPU is "4"`,
+			"1,": `no GPU is ""`, "1," + uuids[1]: "GPU 1 is listed twice", uuids[0][:12]: "UUIDs of 4 GPUs",
+		}},
+		"CUDA's numbers":   {mask + "0,2", map[string]string{"all": "[1 3]", "3": "[3]", "0": "GPU 0 is hidden by CUDA_VISIBLE_DEVICES=0,2"}},
+		"UUIDs":            {mask + uuids[3] + "," + uuids[0], map[string]string{"all": "[0 3]", "1": "hidden"}},
+		"all hidden":       {mask, map[string]string{"all": "[]", "0": "hidden"}},
+		"mask is wrong":    {mask + "7", map[string]string{"all": "CUDA_VISIBLE_DEVICES=7: "}},
+		"MIG":              {mask + "MIG-1234", map[string]string{"all": "MIG instances are not supported"}},
+		"broken driver":    {breaks + "driver", map[string]string{"all": "version mismatch; to do without them, use --gpus none", "none": "[]"}},
+		"one GPU lost":     {breaks + "2", map[string]string{"all": "GPU 2: open it: GPU is lost", "0,3": "[0 3]"}},
+		"setting is wrong": {"MUSTER_LIBNVML=/absent", map[string]string{"all": "MUSTER_LIBNVML is /absent"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if !standin.Rerun(t, 4, "a", c.env) {
+				return
+			}
+			for selection, want := range c.want {
+				gpus, err := GPUs(selection)
+				var numbers []int
+				for _, gpu := range gpus {
+					numbers = append(numbers, gpu.Index)
+					if gpu != (GPU{uuids[gpu.Index], standin.Name, gpu.Index, standin.Memory, standin.Memory, standin.SMs}) {
+						t.Errorf("%q: got %+v", selection, gpu)
+					}
+				}
+				if err == nil && fmt.Sprint(numbers) != want || err != nil && !strings.Contains(err.Error(), want) {
+					t.Errorf("%q: got %v, %v; want %s", selection, numbers, err, want)
+				}
+			}
+		})
+	}
+}
+
+func TestNoDriverMeansNone(t *testing.T) {
+	if _, err := listCards(); err == nil || hasNVIDIAHardware() {
+		t.Skip("this host has NVIDIA's driver or hardware")
+	}
+	if gpus, err := GPUs("all"); gpus != nil || err != nil {
+		t.Errorf("all gave %v, %v", gpus, err)
+	}
+	if _, err := GPUs("0"); err == nil {
+		t.Error("GPU 0 was not missed")
+	}
+}
+
+func TestGPUsAgreeWithCUDA(t *testing.T) {
+	seen, err := cuda.GPUs()
+	gputest.Need(t, err)
+	gpus, err := GPUs("all")
+	if err != nil || len(gpus) != len(seen) {
+		t.Fatalf("got %v, %v; CUDA sees %v", gpus, err, seen)
+	}
+	for _, info := range seen {
+		gpus, err := GPUs(info.UUID)
+		if err != nil {
+			t.Fatal(err)
+		}
+		gpu := gpus[0]
+		if gpu.Name != info.Name || gpu.SMs != 0 && gpu.SMs != info.SMs || gpu.Free > info.Memory || info.Memory > gpu.Memory {
+			t.Errorf("got %+v; CUDA sees %+v", gpu, info)
+		}
+		t.Logf("%+v", gpu)
+	}
+}
