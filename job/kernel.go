@@ -109,7 +109,7 @@ func (k *Kernel) SetInput(array, file string) error {
 
 // Timing is the time that one rank of a kernel job spent on one kind of work.
 type Timing struct {
-	Phase string        `json:"phase"`          // "join", "compile", "transfer", "kernel", "collective" or "checkpoint"
+	Phase string        `json:"phase"`          // "compile", "transfer", "kernel", "collective" or "checkpoint"
 	Name  string        `json:"name,omitempty"` // of the kernel or the collective
 	Calls int64         `json:"calls"`
 	Time  time.Duration `json:"time"` // in JSON, nanoseconds

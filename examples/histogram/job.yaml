@@ -11,7 +11,7 @@ params:
 
 arrays:
   values: {shape: [count], dtype: uint32, shard: true}
-  bins:   {shape: [16], dtype: uint64}
+  bins:   {shape: [32], dtype: uint64}
 
 steps:
   - kernel: draw

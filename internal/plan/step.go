@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/muster-gpu/muster/internal/arrayfile"
@@ -60,19 +61,16 @@ func (s *Step) Explain(err error) error {
 	return fmt.Errorf("%s: %s: %w", s.position, s.Kind, err)
 }
 
-// Walk visits steps and all the steps within them, until visit fails.
-func Walk(steps []*Step, visit func(*Step) error) error {
-	for _, step := range steps {
-		if err := visit(step); err != nil {
-			return err
-		}
-		if step.Loop != nil {
-			if err := Walk(step.Loop.Steps, visit); err != nil {
-				return err
+// All yields steps and all the steps within them.
+func All(steps []*Step) iter.Seq[*Step] {
+	return func(yield func(*Step) bool) {
+		for pending := slices.Clone(steps); len(pending) > 0 && yield(pending[0]); {
+			if loop := pending[0].Loop; loop != nil {
+				pending = slices.Insert(pending, 1, loop.Steps...)
 			}
+			pending = pending[1:]
 		}
 	}
-	return nil
 }
 
 // steps resolves a list of steps. Within a loop, inLoop is onIteration.

@@ -79,5 +79,6 @@ func (e *ending) exit(r *run, tasks int) rank.Exit {
 		message := fmt.Sprintf("kernel %s, or another job's, faulted: %s", kernels, e.cause)
 		return rank.Exit{Code: exitFailed, Message: message, Blameless: true, Suspect: true}
 	}
-	return rank.Exit{Code: exitFailed, Message: fmt.Sprintf("kernel %s faulted: %s", kernels, e.cause)}
+	cause := strings.TrimPrefix(e.cause, "kernel "+kernels+": ") // On CPUs the cause names it too.
+	return rank.Exit{Code: exitFailed, Message: fmt.Sprintf("kernel %s faulted: %s", kernels, cause)}
 }

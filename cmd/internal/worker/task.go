@@ -1,0 +1,166 @@
+package worker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/muster-gpu/muster/bench"
+	"github.com/muster-gpu/muster/cmd/internal/rank"
+	"github.com/muster-gpu/muster/cmd/internal/worker/internal/execute"
+	"github.com/muster-gpu/muster/collective"
+	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/internal/blob"
+	"github.com/muster-gpu/muster/internal/plan"
+	"github.com/muster-gpu/muster/internal/rendezvous"
+)
+
+// task is a Task, as the worker runs it.
+type task struct {
+	Task
+	id     int
+	server *server
+	cancel context.CancelFunc
+	shares []*cuda.Device // of its ranks; guarded by server.mu
+}
+
+func (t *task) run(ctx context.Context) {
+	defer t.cancel()
+	s := t.server
+	program := sync.OnceValues(func() (*plan.Program, error) { return plan.Load(ctx, s.store, t.Program) })
+	var ranks sync.WaitGroup
+	for number, address := range t.Ranks {
+		ranks.Go(func() { t.runRank(rendezvous.WithAddress(ctx, address), number, program) })
+	}
+	ranks.Wait()
+	s.mu.Lock()
+	delete(s.tasks, t.id)
+	s.mu.Unlock()
+	s.link.send(message{Kind: kindDone, ID: t.id})
+}
+
+func (t *task) send(number int, m message) {
+	m.ID, m.Rank = t.id, number
+	t.server.link.send(m)
+}
+
+// rankLog is a rank's standard output.
+type rankLog struct {
+	task   *task
+	number int
+}
+
+func (l rankLog) Write(text []byte) (int, error) {
+	l.task.send(l.number, message{Kind: kindOutput, payload: text})
+	return len(text), nil
+}
+
+func (t *task) runRank(ctx context.Context, number int, program func() (*plan.Program, error)) {
+	s := t.server
+	select {
+	case <-s.ready:
+	case <-ctx.Done():
+		t.exit(ctx, number, rank.Exit{}, ctx.Err())
+		return
+	}
+	t.send(number, message{Kind: kindStarted})
+	comm, err := collective.Join(ctx)
+	if err != nil {
+		t.exit(ctx, number, rank.Exit{}, err)
+		return
+	}
+	share, err := comm.Device()
+	if err != nil {
+		t.exit(ctx, number, rank.Exit{}, err)
+		_ = comm.Close() // The first error is the cause.
+		return
+	}
+	s.mu.Lock()
+	t.shares = append(t.shares, share)
+	s.mu.Unlock()
+
+	var exit rank.Exit
+	if t.Bench != nil {
+		exit.Result, err = t.bench(ctx, comm)
+	} else {
+		exit, err = t.execute(ctx, comm, program)
+	}
+	if err == nil {
+		t.exit(ctx, number, exit, comm.Close())
+		return
+	}
+	// A failure is told at once, since the rank's kernels may never end. In that case the Keeper ends the worker.
+	t.exit(ctx, number, exit, err)
+	for err = comm.Close(); errors.Is(err, context.DeadlineExceeded); {
+		err = share.Close()
+	}
+	s.checkDevice()
+}
+
+func (t *task) exit(ctx context.Context, number int, exit rank.Exit, err error) {
+	t.server.checkDevice()
+	if err != nil {
+		exit.Code, exit.Message = exitFailed, err.Error()
+		if ctx.Err() != nil {
+			exit.Code, exit.Message = stopped.Code, stopped.Message
+		}
+	}
+	t.send(number, message{Kind: kindExited, Exit: &exit})
+}
+
+func (t *task) execute(ctx context.Context, comm *collective.Comm, load func() (*plan.Program, error)) (rank.Exit, error) {
+	program, err := load()
+	if err != nil {
+		return rank.Exit{}, err
+	}
+	result, timings, err := execute.Run(ctx, execute.Config{
+		Program: program, Comm: comm, Store: t.server.store, Dir: t.server.Dir,
+		HostMemory: t.HostMemory / int64(len(t.Ranks)), Resume: t.Checkpoint,
+		Checkpointed: func(digest blob.Digest) { t.send(comm.Rank(), message{Kind: kindCheckpoint, Digest: digest}) },
+		Log:          rankLog{t, comm.Rank()},
+	})
+	return rank.Exit{Result: result, Timings: timings}, err
+}
+
+func (t *task) bench(ctx context.Context, comm *collective.Comm) (blob.Digest, error) {
+	report, err := bench.Run(ctx, comm, *t.Bench, rankLog{t, comm.Rank()})
+	if err != nil || comm.Rank() != 0 {
+		return "", err
+	}
+	data, err := json.Marshal(report)
+	if err != nil {
+		return "", err
+	}
+	return t.server.store.Put(ctx, data)
+}
+
+// checkDevice tells the Keeper if the device is poisoned, and whose kernels were running.
+// From then on the Keeper ignores what ranks say, and itself decides which job is at fault.
+func (s *server) checkDevice() {
+	select {
+	case <-s.ready:
+	default:
+		return
+	}
+	poison, ok := errors.AsType[*cuda.FaultError](s.device.Err())
+	if !ok {
+		return
+	}
+	f := &fault{Cause: poison.Cause.Error()}
+	s.mu.Lock()
+	for _, t := range s.tasks {
+		var kernels []string
+		for _, share := range t.shares {
+			if own, ok := errors.AsType[*cuda.FaultError](share.Err()); ok {
+				kernels = append(kernels, own.Kernels...)
+			}
+		}
+		if slices.Sort(kernels); kernels != nil {
+			f.Suspects = append(f.Suspects, suspect{ID: t.id, Kernels: slices.Compact(kernels)})
+		}
+	}
+	s.mu.Unlock()
+	s.link.send(message{Kind: kindFault, Fault: f})
+}
