@@ -55,6 +55,8 @@ type Status struct {
 	// Ranks and Grants are those of the current or final attempt. A queued job has none.
 	Ranks  []Rank  `json:"ranks"`
 	Grants []Grant `json:"grants"`
+	// Timings says where rank 0 of a kernel job spent its time, once it has ended.
+	Timings []Timing `json:"timings"`
 	// Failure is what ended the latest attempt that went wrong. A job that succeeded has none.
 	Failure *Failure `json:"failure"`
 }
