@@ -74,10 +74,11 @@ const (
 
 // Node is a node as it last described itself.
 type Node struct {
-	ID    string    `json:"id"`
-	Boot  string    `json:"boot"`
-	Node  job.Node  `json:"node"`
-	Since time.Time `json:"since"` // when it entered its state
+	ID    string        `json:"id"`
+	Boot  string        `json:"boot"`
+	Born  time.Duration `json:"born"`
+	Node  job.Node      `json:"node"`
+	Since time.Time     `json:"since"` // when it entered its state
 }
 
 // State is what a coordinator starts from.

@@ -35,10 +35,12 @@ func (id AttemptID) String() string { return fmt.Sprintf("%s-%d-%d", id.Job, id.
 // Report is all that a node offers and runs.
 type Report struct {
 	// ID is the same for two boots only if the earlier one's process is certainly gone.
-	ID   string   `json:"id"`
-	Boot string   `json:"boot"`
-	Seq  uint64   `json:"seq"`
-	Node job.Node `json:"node"`
+	ID   string `json:"id"`
+	Boot string `json:"boot"`
+	// Born is the host's uptime when this boot began, which orders the boots of one ID.
+	Born time.Duration `json:"born"`
+	Seq  uint64        `json:"seq"`
+	Node job.Node      `json:"node"`
 	// Leaving is set while the node stops its attempts in order to exit. Its last report has the state NodeLeft.
 	Leaving bool `json:"leaving"`
 	// Attempts stay listed, even when Done, until the orders leave them out.
@@ -90,9 +92,10 @@ type RankReport struct {
 
 // RankExit is how a rank ended.
 type RankExit struct {
-	Code    int         `json:"code"`
-	Message string      `json:"message"`
-	Result  blob.Digest `json:"result"`
+	Code    int          `json:"code"`
+	Message string       `json:"message"`
+	Result  blob.Digest  `json:"result"`
+	Timings []job.Timing `json:"timings"` // of rank 0
 	// Balance is a checksum of the rank's collective calls. Those of a job add up to 0 if its ranks' calls matched.
 	Balance uint64 `json:"balance"`
 	// Order counts the node's ranks of this attempt that had ended before.

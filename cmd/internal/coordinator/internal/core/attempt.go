@@ -109,6 +109,9 @@ func (c *Core) rankExited(j *jobState, rank int, exit *wire.RankExit) {
 	j.progress.exits[rank] = exit
 	j.progress.ended = append(j.progress.ended, wire.EndedRank{Rank: rank, Cause: wire.Headline(exit.Message)})
 	j.Status.Ranks[rank].ExitCode = &exit.Code
+	if rank == 0 {
+		j.Status.Timings = exit.Timings
+	}
 	c.pending.changed[j.Status.ID] = true
 	if exit.Code != 0 {
 		c.rankFailed(j, rank, exit)

@@ -7,6 +7,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/muster-gpu/muster/internal/store"
@@ -97,6 +98,9 @@ func New(state *store.State, nodeTimeout time.Duration, now time.Time) *Core {
 		if j := c.jobs[id]; j == nil || j.Status.State.Ended() {
 			c.pending.effects.EraseEnvs = append(c.pending.effects.EraseEnvs, id)
 		}
+		// A crash may have left an environment with no job. A new job with that id would lose its own to the erasure.
+		seq, _ := strconv.ParseUint(id, 10, 64)
+		c.lastSeq = max(c.lastSeq, seq)
 	}
 	c.pending.reschedule = true
 	return c

@@ -148,9 +148,10 @@ func (c *Core) end(j *jobState, state job.State, code int, reason string) {
 func (c *Core) sweep() {
 	c.lastSweep = c.now
 	surplus := len(c.all) - len(c.queue) - len(c.running) - maxEndedJobs
+	// The newest job stays, since the next id follows from it.
+	newest := c.all[max(len(c.all)-1, 0):]
 	c.all = slices.DeleteFunc(c.all, func(j *jobState) bool {
-		// The newest job stays, since the next id follows from it.
-		if !j.Status.State.Ended() || j.Seq == c.lastSeq || c.pending.savedJobs[j] ||
+		if !j.Status.State.Ended() || j == newest[0] || c.pending.savedJobs[j] ||
 			surplus <= 0 && c.now.Sub(*j.Status.Ended) < store.Retention {
 			return false
 		}

@@ -19,7 +19,6 @@ const (
 	// A node that has missed this many reports gets no new job, long before it counts as lost.
 	quietAfter        = 4 * wire.ReportInterval
 	goneNodeRetention = 24 * time.Hour
-	maxRetiredBoots   = 16
 )
 
 // Rumor is what gossip says of a boot.
@@ -43,8 +42,7 @@ type nodeState struct {
 	leaving  bool
 	cleaning bool // it still runs attempts that we have given up on
 
-	retired []string // its earlier boots, whose late reports mean nothing
-	rival   rival
+	rival rival
 }
 
 // rival is another boot that claims a node's name.
@@ -137,7 +135,7 @@ func (c *Core) sender(report *wire.Report) *nodeState {
 	case n == nil:
 		n = &nodeState{running: map[string]*jobState{}}
 		c.nodes[name] = n
-	case slices.Contains(n.retired, report.Boot) && n.ID == report.ID:
+	case n.ID == report.ID && report.Born <= n.Born: // a late word from an earlier boot
 		return nil
 	case n.present() && n.ID != report.ID:
 		c.contest(n, report)
@@ -146,10 +144,9 @@ func (c *Core) sender(report *wire.Report) *nodeState {
 		if n.present() {
 			c.lose(n, job.NodeLost, "its node was restarted")
 		}
-		retired := append(n.retired, n.Boot)
-		*n = nodeState{running: n.running, retired: retired[max(len(retired)-maxRetiredBoots, 0):]}
+		*n = nodeState{running: n.running}
 	}
-	n.ID, n.Boot, n.Node.Node.Name = report.ID, report.Boot, name
+	n.ID, n.Boot, n.Born, n.Node.Node.Name = report.ID, report.Boot, report.Born, name
 	return n
 }
 

@@ -67,7 +67,7 @@ func (c *Core) requeue(j *jobState, why string, delay time.Duration) {
 	status := &j.Status
 	c.note(fmt.Sprintf("job %s is requeued: %s", status.ID, wire.Headline(why)))
 	status.State, status.Attempt, status.Reason = job.Queued, status.Attempt+1, ""
-	status.Ranks, status.Grants, status.Started = nil, nil, nil
+	status.Ranks, status.Grants, status.Timings, status.Started = nil, nil, nil, nil
 	if delay > 0 {
 		j.notBefore = c.now.Add(delay)
 		status.Reason = fmt.Sprintf("backs off for %s before it runs again", delay)
