@@ -62,7 +62,7 @@ var gpuOnly = []struct {
 	{"tensor cores", regexp.MustCompile(`\b(nvcuda|wmma|mma\.h)\b`)},
 	{"thread groups", regexp.MustCompile(`\bcooperative_groups\b`)},
 	{"a library of the CUDA toolkit", regexp.MustCompile(`\b((cub|thrust|cuda|cutlass)/[\w/.]+|curand\w*\.h|cuda_pipeline\w*\.h)`)},
-	{"a function of the GPU's hardware", regexp.MustCompile(`\b(__(nanosleep|pipeline_\w+|cvta_\w+|is(Global|Shared|Local|Constant)|cluster\w+)|clock64)\b`)},
+	{"a function of the GPU's hardware", regexp.MustCompile(`\b(__(nanosleep|pipeline_\w+|cvta_\w+|is(Global|Shared|Local|Constant)|cluster\w+)|clock(64)?)\b`)},
 }
 
 // nameGPUOnly adds a line for each feature among the host compiler's errors that only a GPU has.

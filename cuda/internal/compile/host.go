@@ -54,9 +54,9 @@ func findCXX() ([]string, error) {
 }
 
 // languageFlags leave out the system's headers, which NVRTC lacks too. CUDA code puns types
-// and overflows integers freely, so the optimiser may assume neither away.
+// freely, hence no strict aliasing. -fwrapv would be as kind, but it triples the time of loops over x[i*n+j].
 var languageFlags = strings.Fields(`-std=c++17 -nostdinc -fPIC -fvisibility=hidden -fno-exceptions -fno-rtti
-	-fno-threadsafe-statics -fsigned-char -fno-strict-aliasing -fwrapv -Wno-attributes -Wno-narrowing -pipe`)
+	-fno-threadsafe-statics -fsigned-char -fno-strict-aliasing -Wno-attributes -Wno-narrowing -pipe`)
 
 func libraryFlags() []string {
 	native := "-mcpu=native"

@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 	"unsafe"
@@ -27,12 +28,14 @@ func TestCrashesNameTheKernel(t *testing.T) {
 	causes := map[string]string{
 		"bad_write":            "illegal memory access at 0x40",
 		"bad_write_at_barrier": "illegal memory access at 0x40",
-		"overflow":             "illegal memory access",
 		"asserts":              "assertion `!now() || *x > 0` failed at faults.cu:18",
 		"traps":                "__trap",
 	}
 	if runtime.GOARCH == "amd64" { // others give 0
 		causes["divide"] = "division by zero"
+	}
+	if stack := new(syscall.Rlimit); syscall.Getrlimit(syscall.RLIMIT_STACK, stack) == nil && stack.Cur <= 64<<20 {
+		causes["overflow"] = "illegal memory access"
 	}
 	for kernel, cause := range causes {
 		for _, parallel := range []int{1, 3} {

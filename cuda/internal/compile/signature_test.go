@@ -60,7 +60,7 @@ func onBothCompilers(t *testing.T, test func(*testing.T, buildFunc)) {
 	})
 	t.Run("GPU", func(t *testing.T) {
 		needNVRTC(t)
-		test(t, func(source compile.Source) (*compile.Image, error) { return compiler(t).GPU(t.Context(), source, 80) })
+		test(t, func(source compile.Source) (*compile.Image, error) { return compiler(t).GPU(t.Context(), source, 90) })
 	})
 }
 
@@ -188,7 +188,7 @@ func TestMissingCompilerIsNamed(t *testing.T) {
 func TestGPUArchitectures(t *testing.T) {
 	needNVRTC(t)
 	source := compile.Source{Text: "struct S { int v[5]; }; __global__ void k(char a, S b, double *c) {}"}
-	known, err := compiler(t).GPU(t.Context(), source, 80)
+	known, err := compiler(t).GPU(t.Context(), source, 90)
 	if err != nil || !slices.Equal(known.Code[:4], []byte("\x7fELF")) {
 		t.Fatalf("a known architecture gave no cubin: %v", err)
 	}
@@ -204,6 +204,6 @@ func TestGPUArchitectures(t *testing.T) {
 		t.Errorf("an architecture older than NVRTC gave %v", err)
 	}
 	source.Options = []string{"--no-such-option"}
-	_, err = compiler(t).GPU(t.Context(), source, 80)
+	_, err = compiler(t).GPU(t.Context(), source, 90)
 	expectError(t, err, "--no-such-option")
 }

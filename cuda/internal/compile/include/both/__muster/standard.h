@@ -2,6 +2,8 @@
 #pragma once
 
 typedef unsigned long size_t;
+typedef unsigned int uint;
+typedef unsigned short ushort;
 
 #define CHAR_BIT 8
 #define SCHAR_MIN (-128)

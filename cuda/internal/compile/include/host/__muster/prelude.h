@@ -18,7 +18,7 @@
 #define __managed__
 #define __grid_constant__
 #define __shared__ thread_local
-#define __forceinline__ inline
+#define __forceinline__
 #define __noinline__ __attribute__((noinline))
 #define __align__(n) __attribute__((aligned(n)))
 #define __launch_bounds__(...)
