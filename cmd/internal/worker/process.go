@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/muster-gpu/muster/cmd/internal/rank"
+	"github.com/muster-gpu/muster/internal/store"
 )
 
 const (
@@ -25,6 +26,7 @@ const (
 	cleanupLimit  = 30 * time.Second
 	killLimit     = time.Minute
 	storeLimit    = 5 * time.Minute
+	storePause    = 250 * time.Millisecond
 )
 
 // process is one generation of a worker, as its Keeper sees it.
@@ -141,18 +143,22 @@ func (k *Keeper) serve(w *process) {
 	tasks.Wait()
 }
 
+// store answers a call to the file cache. A job outlasts a restart of the coordinator, so the call waits for it.
 func (k *Keeper) store(ctx context.Context, call *message) message {
 	ctx, cancel := context.WithTimeout(ctx, storeLimit)
 	defer cancel()
-	reply := message{Kind: kindReply, ID: call.ID}
-	var err error
-	if call.Kind == kindGet {
-		reply.payload, err = k.config.Blobs.Get(ctx, call.Digest)
-	} else {
-		reply.Digest, err = k.config.Blobs.Put(ctx, call.payload)
+	for {
+		reply := message{Kind: kindReply, ID: call.ID}
+		var err error
+		if call.Kind == kindGet {
+			reply.payload, err = k.config.Blobs.Get(ctx, call.Digest)
+		} else {
+			reply.Digest, err = k.config.Blobs.Put(ctx, call.payload)
+		}
+		if reply.Error = errorText(err); !store.Unreachable(err) || waitFor(ctx.Done(), storePause) {
+			return reply
+		}
 	}
-	reply.Error = errorText(err)
-	return reply
 }
 
 func (k *Keeper) handle(w *process, m *message) {

@@ -1,0 +1,130 @@
+#!/usr/bin/env python3
+"""Measures kernel jobs beside their peers, in turns, on a one-node cluster of its own on loopback.
+
+It needs NumPy and g++, and for all but `cpu` and `memory` a GPU, nvcc and CuPy.
+"""
+import argparse
+import contextlib
+import os
+import secrets
+import shutil
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+
+import numpy
+
+
+def output(*command):
+    return subprocess.run(command, check=True, text=True, stdout=subprocess.PIPE, timeout=300).stdout
+
+
+def seconds(*command):
+    began = time.perf_counter()
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - began
+
+
+def between_prints(*flags):
+    """Returns the seconds from a job's first line to its last, and the last."""
+    with subprocess.Popen([muster, "run", *flags], stdout=subprocess.PIPE, text=True) as job:
+        lines = [(time.perf_counter(), line) for line in job.stdout]
+    assert job.returncode == 0
+    return lines[-1][0] - lines[0][0], lines[-1][1]
+
+
+def compare(what, unit, scale, rounds, ours, peer):
+    ours, peer = zip(*((ours() * scale, peer() * scale) for _ in range(rounds)))
+    show = lambda times: f"{statistics.median(times):.4g} {unit} ({min(times):.4g} to {max(times):.4g})"
+    print(f"{what}: {show(ours)}, peer {show(peer)}, ratio {statistics.median(ours) / statistics.median(peer):.3f}", flush=True)
+
+
+def latency():
+    ours, peer = (muster, "run", "--device", "gpu", "-f", "small.yaml"), (sys.executable, "peer.py")
+    print(f"first small job: {seconds(*ours):.3f} s, peer {seconds(*peer):.3f} s")
+    compare("small job again", "ms", 1e3, 5, lambda: seconds(*ours), lambda: seconds(*peer))
+    assert (numpy.load("labels.npy") == numpy.load("peer-labels.npy")).all()
+
+
+def large():
+    ours = lambda: between_prints("--device", "gpu", "-f", "large.yaml")[0] / 5
+    compare("iteration on 4 GiB", "ms", 1e3, 2, ours, lambda: float(output("./gpu-peer", "kmeans")))
+
+
+def streamed():
+    used = []
+
+    def ours():
+        query = ["nvidia-smi", "--id=0", "--query-gpu=memory.used", "--format=csv,noheader,nounits", "--loop-ms=200"]
+        with subprocess.Popen(query, stdout=subprocess.PIPE, text=True) as watcher:
+            try:
+                took, last = between_prints("-f", "streamed.yaml")
+            finally:
+                watcher.terminate()
+            used.extend(map(int, watcher.stdout))
+        assert last == f"total = {11 << 31}\n", last
+        return 10 * (8 << 30) / took
+
+    compare("streaming 8 GiB", "GB/s", 1e-9, 1, ours, lambda: float(output("./gpu-peer", "upload")))
+    print(f"most GPU memory in use: {max(used)} MiB")
+
+
+def cpu():
+    rows = "262144"
+    ours = lambda: between_prints("--device", "cpu", "-f", "large.yaml", "--set", "rows=" + rows)[0] / 5
+    compare("iteration on one CPU slot", "ms", 1e3, 3, ours, lambda: float(output("./cpu-peer", rows, "64", "10")))
+
+
+def memory():
+    with open("upload.yaml", "w") as job:
+        job.write("arrays: {x: {file: x.npy, shard: true}}\nsteps: [{zero: x}]\n")
+    for mebibytes in 64, 640:
+        numpy.save("x.npy", numpy.random.default_rng().bit_generator.random_raw(mebibytes << 17))
+        began, client = time.perf_counter(), subprocess.Popen([muster, "run", "--device", "cpu", "-f", "upload.yaml"])
+        peak = 0
+        while client.poll() is None:
+            peak = max(peak, peak_memory(client))
+            time.sleep(0.01)
+        assert client.returncode == 0
+        print(f"{mebibytes} MiB input: {time.perf_counter() - began:.1f} s, client {peak} MiB, coordinator {peak_memory(coordinator)} MiB")
+
+
+def peak_memory(process):
+    with open(f"/proc/{process.pid}/status") as status:
+        return sum(int(line.split()[1]) >> 10 for line in status if line.startswith("VmHWM"))
+
+
+def start(stack, *arguments):
+    daemon = stack.enter_context(subprocess.Popen([muster, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+    stack.callback(daemon.terminate)
+    return daemon
+
+
+parts = {part.__name__: part for part in (latency, large, streamed, cpu, memory)}
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("muster", help="the binary")
+parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
+parser.add_argument("--port", default="27400", help="the first of the coordinator's ports")
+parser.add_argument("--over", help="a folder whose files replace the built-in ones of the same name")
+options = parser.parse_args()
+muster, address = os.path.abspath(options.muster), "127.0.0.1:" + options.port
+
+with contextlib.ExitStack() as stack:
+    work = stack.enter_context(tempfile.TemporaryDirectory())
+    table = numpy.random.default_rng(0).integers(0, 17, (1797, 64))
+    for name, rows in ("digits.csv", table), ("start.csv", table[:10]):
+        numpy.savetxt(os.path.join(work, name), rows, fmt="%d", delimiter=",")
+    for folder in filter(None, (os.path.dirname(os.path.abspath(__file__)), options.over)):
+        shutil.copytree(folder, work, dirs_exist_ok=True)
+    os.chdir(work)
+    os.environ.update(MUSTER_ADDR=address, MUSTER_TOKEN=secrets.token_hex(32))
+    coordinator = start(stack, "coordinator", "--listen", address, "--data-dir", "coordinator")
+    output("g++", "-O3", "-march=native", "-o", "cpu-peer", "peer.cc")
+    if {"large", "streamed"} & set(options.parts):
+        output("nvcc", "-O3", "-arch=native", "-o", "gpu-peer", "peer.cu")
+    start(stack, "node", "--join", address, "--data-dir", "node")
+    output(muster, "run", "--wait-for-nodes", "--", "true")
+    for name in options.parts:
+        parts[name]()
