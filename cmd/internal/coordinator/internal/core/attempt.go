@@ -33,10 +33,18 @@ func (c *Core) track(j *jobState) {
 	for i, member := range j.Attempt.Gang {
 		if slices.Contains(j.Attempt.Lost, member.Boot) {
 			j.progress.members[i].phase = wire.Done
-		} else if n := c.nodes[member.Grant.Node]; n != nil && n.Boot == member.Boot {
+		} else if n := c.nodeOf(&member); n != nil {
 			n.running[j.Status.ID] = j
 		}
 	}
+}
+
+// nodeOf returns a member's node, unless that boot of it is gone.
+func (c *Core) nodeOf(member *wire.Member) *nodeState {
+	if n := c.nodes[member.Grant.Node]; n != nil && n.Boot == member.Boot && n.present() {
+		return n
+	}
+	return nil
 }
 
 func (j *jobState) memberOn(n *nodeState) int {

@@ -115,7 +115,7 @@ func (c *Core) resume(j *jobState) {
 		c.track(j)
 		// A node's record may have been stored just before a crash, and this job's not.
 		for i, member := range j.Attempt.Gang {
-			if n := c.nodes[member.Grant.Node]; n == nil || n.Boot != member.Boot || !n.present() {
+			if c.nodeOf(&member) == nil {
 				c.loseMember(j, i, "its node was lost")
 			}
 		}

@@ -149,9 +149,12 @@ func (c *Core) sweep() {
 	c.lastSweep = c.now
 	surplus := len(c.all) - len(c.queue) - len(c.running) - maxEndedJobs
 	// The newest job stays, since the next id follows from it.
-	newest := c.all[max(len(c.all)-1, 0):]
+	var newest *jobState
+	if len(c.all) > 0 {
+		newest = c.all[len(c.all)-1]
+	}
 	c.all = slices.DeleteFunc(c.all, func(j *jobState) bool {
-		if !j.Status.State.Ended() || j == newest[0] || c.pending.savedJobs[j] ||
+		if !j.Status.State.Ended() || j == newest || c.pending.savedJobs[j] ||
 			surplus <= 0 && c.now.Sub(*j.Status.Ended) < store.Retention {
 			return false
 		}
