@@ -148,3 +148,9 @@ func (d *Dir) Disk() (Disk, error) {
 
 // Close gives up the lock.
 func (d *Dir) Close() { d.lock.Close() }
+
+// Owned reports whether path is a directory of this user's, and not a link to one.
+func Owned(path string) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(path, &stat) == nil && stat.Mode&unix.S_IFMT == unix.S_IFDIR && int(stat.Uid) == os.Getuid()
+}

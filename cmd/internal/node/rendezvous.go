@@ -1,0 +1,134 @@
+package node
+
+import (
+	"context"
+	"crypto/hmac"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-gpu/muster/internal/rendezvous"
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+const (
+	// A lookup waits this long for a value, and is then asked again, in case a message was lost.
+	lookupWait    = 2 * time.Second
+	lookupPause   = 50 * time.Millisecond
+	lookupsAtOnce = 8192
+)
+
+func (a *attempt) listenForRanks() error {
+	n := a.node
+	// Every node derives the same secret, so it is neither sent nor stored.
+	secret := hmac.New(sha256.New, []byte(n.config.Token.Secret()))
+	secret.Write([]byte("muster attempt " + a.id.String()))
+	gang := rendezvous.Gang{
+		JobID: a.id.Job, Attempt: a.id.Number, Secret: secret.Sum(nil),
+		Node: n.id, IP: n.network.ip.String(), Ports: n.config.Ports, Share: a.rankShare(), InWorker: a.inWorker(),
+	}
+	for _, member := range a.assignment.Gang {
+		for local := range member.Grant.Ranks {
+			gang.Ranks = append(gang.Ranks, rendezvous.Place{Node: member.ID, Device: deviceOfRank(member.Grant, local)})
+		}
+	}
+	server, err := rendezvous.Listen(gang, rendezvous.Hooks{Remote: a.lookUp, Fault: a.fault})
+	if err != nil {
+		return err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.rendezvous = server
+	a.announceEnded()
+	return nil
+}
+
+func deviceOfRank(grant job.Grant, local int) string {
+	if len(grant.GPUs) == 0 {
+		return rendezvous.CPU
+	}
+	return grant.GPUs[grant.GPUOf(local)].UUID
+}
+
+// rankShare divides the grant evenly among the ranks on each device.
+func (a *attempt) rankShare() rendezvous.Share {
+	grant := a.member.Grant
+	share := rendezvous.Share{Memory: grant.Memory / int64(grant.Ranks), Streams: hostStreamsPerRank, CPUs: max(grant.CPUs/grant.Ranks, 1)}
+	if len(grant.GPUs) == 0 {
+		return share
+	}
+	sharers := (grant.Ranks + len(grant.GPUs) - 1) / len(grant.GPUs)
+	least := slices.MinFunc(grant.GPUs, func(a, b job.GPUGrant) int { return int(a.Memory - b.Memory) })
+	share.Memory, share.Streams, share.SMs = least.Memory/int64(sharers), max(least.Streams/sharers, 1), least.SMs/sharers
+	return share
+}
+
+func (a *attempt) fault(rank int, message string) {
+	a.update(func(r *wire.AttemptReport) {
+		if r.Fault == nil {
+			r.Fault = &job.Failure{Rank: rank, Node: a.member.Grant.Node, Message: wire.Clip(message, maxMessage)}
+		}
+	})
+}
+
+// lookUp asks another node for what one of its ranks has shared, such as an address or the NCCL id.
+func (a *attempt) lookUp(ctx context.Context, rank int, key string) ([]byte, error) {
+	holder := slices.IndexFunc(a.assignment.Gang, func(m wire.Member) bool { return m.Holds(rank) })
+	if holder < 0 {
+		return nil, fmt.Errorf("the job has no rank %d", rank)
+	}
+	for {
+		callCtx, cancel := context.WithTimeout(ctx, 2*lookupWait)
+		value, err := wire.LookupOn(a.assignment.Gang[holder].Boot).Call(callCtx, a.node.control, &wire.Lookup{Attempt: a.id, Rank: rank, Key: key})
+		cancel()
+		if _, refused := errors.AsType[*wire.RemoteError](err); refused {
+			return nil, err
+		}
+		if err == nil && value.Found {
+			return value.Data, nil
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-time.After(lookupPause):
+		}
+	}
+}
+
+func (n *Node) serveLookups() error {
+	slots := make(chan struct{}, lookupsAtOnce)
+	_, err := wire.LookupOn(n.boot).Serve(n.control, func(lookup *wire.Lookup, reply wire.Reply[wire.Value]) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		a := n.attempts[lookup.Attempt]
+		if a == nil || len(slots) == cap(slots) {
+			reply(&wire.Value{}, nil)
+			return
+		}
+		slots <- struct{}{}
+		n.tasks.Go(func() { // the attempt is itself a task, so the group cannot have ended
+			reply(a.answer(lookup))
+			<-slots
+		})
+	})
+	return err
+}
+
+func (a *attempt) answer(lookup *wire.Lookup) (*wire.Value, error) {
+	a.mu.Lock()
+	server := a.rendezvous
+	a.mu.Unlock()
+	if server == nil {
+		return &wire.Value{}, nil
+	}
+	ctx, cancel := context.WithTimeout(a.wanted, lookupWait)
+	defer cancel()
+	data, err := server.Lookup(ctx, lookup.Rank, lookup.Key)
+	if err != nil && ctx.Err() != nil {
+		return &wire.Value{}, nil
+	}
+	return &wire.Value{Found: true, Data: data}, err
+}
