@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/cmd/internal/coordinator"
+	"github.com/muster-gpu/muster/internal/datadir"
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+func coordinatorCommand() *cobra.Command {
+	config := coordinator.Config{NodeTimeout: coordinator.DefaultNodeTimeout}
+	verb := &cobra.Command{
+		Use:   "coordinator",
+		Short: "Run the cluster's coordinator",
+		Long: `Run the cluster's coordinator, which keeps the queue and places jobs.
+
+Given no token, a new coordinator makes one and keeps it in its data directory.`,
+		Example: `  muster coordinator
+  muster coordinator --listen 10.0.0.1:7400 --data-dir /var/lib/muster`,
+		Args: cobra.NoArgs,
+		RunE: func(*cobra.Command, []string) error { return runCoordinator(config) },
+	}
+	flags := verb.Flags()
+	flags.SortFlags = false
+	flags.StringVar(&config.Listen, "listen", ":"+strconv.Itoa(cluster.DefaultPort), "gossip at `HOST:PORT`; NATS has the next port")
+	flags.Var(into(&config.Advertise, "IP", parseIP), "advertise", "the address at which nodes reach this host (default: that of --listen, else of the default route)")
+	flags.StringVar(&config.DataDir, "data-dir", "", "keep jobs, logs and files in `DIR` (default: under ~/.local/state/muster)")
+	flags.Var(into(&config.NodeTimeout, "DURATION", parseNodeTimeout), "node-timeout", "a node that is silent for this long is lost (default 5s)")
+	registerTokenFile(flags, &config.Token)
+	return verb
+}
+
+func parseNodeTimeout(text string) (time.Duration, error) {
+	timeout, err := job.ParseDuration(text)
+	if least := 2 * wire.ReportInterval; err == nil && timeout < least {
+		return 0, fmt.Errorf("nodes report every %s, so it must be at least %s", wire.ReportInterval, least)
+	}
+	return timeout, err
+}
+
+func daemonLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
+
+func runCoordinator(config coordinator.Config) (err error) {
+	if config.Token, err = givenToken(config.Token); err != nil {
+		return err
+	}
+	if config.DataDir == "" {
+		if config.DataDir, err = datadir.DefaultCoordinator(); err != nil {
+			return err
+		}
+	}
+	config.Log = daemonLog()
+	interrupted, _, stop := interrupts(false)
+	defer stop()
+	c, err := coordinator.Start(interrupted, config)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+
+	fmt.Printf("The coordinator is ready at %s, with its data in %s.\n", c.Addr(), config.DataDir)
+	if c.TokenFile == "" {
+		fmt.Printf("On each host, with the same token in %s, run:\n\n  muster node --join %s\n\n", wire.TokenVariable, c.Addr())
+	} else {
+		fmt.Printf("Copy its token to each host, and there run:\n\n  muster node --join %s --token-file %s\n\n", c.Addr(), c.TokenFile)
+	}
+	<-interrupted.Done()
+	config.Log.Info("the coordinator is stopping; running jobs carry on")
+	return nil
+}

@@ -1,0 +1,92 @@
+package cli
+
+import (
+	"fmt"
+	"net/netip"
+	"strconv"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"github.com/muster-gpu/muster/job"
+)
+
+// parsedFlag is a flag that hands each of its values to a function.
+type parsedFlag struct {
+	placeholder string
+	set         func(string) error
+}
+
+func (f parsedFlag) Set(text string) error { return f.set(text) }
+func (f parsedFlag) Type() string          { return f.placeholder }
+func (f parsedFlag) String() string        { return "" }
+
+// into returns a flag that parses its value into target.
+func into[T any](target *T, placeholder string, parse func(string) (T, error)) parsedFlag {
+	return parsedFlag{placeholder, func(text string) (err error) {
+		*target, err = parse(text)
+		return err
+	}}
+}
+
+func parsePositive(text string) (int, error) {
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 || n > 1<<20 {
+		return 0, fmt.Errorf("%q is not a whole number from 1 to %d", text, 1<<20)
+	}
+	return n, nil
+}
+
+func parseIP(text string) (netip.Addr, error) {
+	ip, err := netip.ParseAddr(text)
+	if err != nil || ip.IsUnspecified() {
+		return ip, fmt.Errorf("%q is not an IP address at which others could reach this host", text)
+	}
+	return ip, nil
+}
+
+// assignment is a value for a named thing.
+type assignment struct{ name, value string }
+
+func assignments(target *[]assignment, placeholder string) parsedFlag {
+	return parsedFlag{placeholder, func(text string) error {
+		name, value, found := strings.Cut(text, "=")
+		if !found || name == "" {
+			return fmt.Errorf("write it as %s", placeholder)
+		}
+		*target = append(*target, assignment{name, value})
+		return nil
+	}}
+}
+
+// settingFlags are the flags that describe a job. They are kept until the job file has been read, which they override.
+type settingFlags []assignment
+
+// register adds a flag for each of job.Settings that keep accepts.
+func (s *settingFlags) register(flags *pflag.FlagSet, shorthands map[string]string, keep func(key string) bool) {
+	for _, setting := range job.Settings() {
+		if !keep(setting.Key) {
+			continue
+		}
+		value := parsedFlag{setting.Value, func(text string) error {
+			*s = append(*s, assignment{setting.Key, text})
+			return new(job.Spec).Set(setting.Key, text) // so that the error names the flag
+		}}
+		if setting.Value == "" {
+			value.placeholder = "bool"
+		}
+		flag := flags.VarPF(value, strings.ReplaceAll(setting.Key, "_", "-"), shorthands[setting.Key], setting.Usage)
+		if setting.Value == "" {
+			flag.NoOptDefVal = "true"
+		}
+	}
+}
+
+func (s settingFlags) applyTo(spec *job.Spec) error {
+	for _, setting := range s {
+		if err := spec.Set(setting.name, setting.value); err != nil {
+			return err
+		}
+	}
+	return nil
+}

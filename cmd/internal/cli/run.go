@@ -1,0 +1,87 @@
+package cli
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/job"
+)
+
+type runOptions struct {
+	launch
+	file, out      string
+	params, inputs []assignment
+}
+
+func runCommand() *cobra.Command {
+	var options runOptions
+	verb := &cobra.Command{
+		Use:   "run [flags] {-- COMMAND [ARG]... | -f job.yaml}",
+		Short: "Run a command or a kernel job",
+		Long: `Run a command, with a process for each rank, or the kernel job of a job file.
+
+Attached, it shows the ranks' output and exits with the code of the rank that failed first,
+with 2 for a bad command line or job, or with 125 for any other failure.
+Ctrl-C cancels the job with its grace, and a second one kills it.
+
+Each flag that describes the job is also a key of the job file, with _ for -. A flag overrides the file.`,
+		Example: `  muster run -N 2 --gpus-per-node 8 -- python train.py
+  muster run --local 2 -f kmeans/job.yaml --out results
+  muster run -d --gpu-memory 10G -- python evaluate.py`,
+		DisableFlagsInUseLine: true,
+		RunE: func(verb *cobra.Command, command []string) error {
+			spec, err := options.spec(command)
+			if err != nil {
+				return err
+			}
+			if options.detach && verb.Flags().Changed("out") {
+				return usageErrorf("a detached job writes nothing here; give --out to `muster fetch` once it has ended")
+			}
+			return options.run(spec, func(ctx context.Context, c *client.Client, id string) error {
+				if spec.Kernel == nil || len(spec.Kernel.Outputs) == 0 {
+					return nil
+				}
+				return fetch(ctx, c, id, options.out)
+			})
+		},
+	}
+	flags := verb.Flags()
+	flags.SetInterspersed(false) // what follows the command's name is the command's
+	flags.StringVarP(&options.file, "file", "f", "", "read the job from `FILE`")
+	flags.Var(assignments(&options.params, "PARAM=VALUE"), "set", "change a param of a kernel job")
+	flags.Var(assignments(&options.inputs, "ARRAY=FILE"), "input", "read an array of a kernel job from another file")
+	flags.StringVar(&options.out, "out", ".", "write a kernel job's outputs under `DIR`")
+	flags.BoolVarP(&options.detach, "detach", "d", false, "print the job's id and return")
+	options.register(flags, map[string]string{"nnodes": "N", "env": "e"}, func(string) bool { return true })
+	return verb
+}
+
+func (o *runOptions) spec(command []string) (spec *job.Spec, err error) {
+	spec = &job.Spec{}
+	if o.file != "" {
+		if spec, err = job.Load(o.file); err != nil {
+			return nil, err
+		}
+	} else if len(command) == 0 {
+		return nil, usageErrorf("nothing to run: give a command after --, or a job file with -f")
+	}
+	if len(command) > 0 {
+		spec.Command = command
+	}
+	if spec.Kernel == nil && (len(o.params)+len(o.inputs) > 0 || o.out != ".") {
+		return nil, usageErrorf("--set, --input and --out are for kernel jobs, and this job is a command")
+	}
+	for _, param := range o.params {
+		if err := spec.Kernel.SetParam(param.name, param.value); err != nil {
+			return nil, err
+		}
+	}
+	for _, input := range o.inputs {
+		if err := spec.Kernel.SetInput(input.name, input.value); err != nil {
+			return nil, err
+		}
+	}
+	return spec, nil
+}

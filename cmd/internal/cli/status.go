@@ -1,0 +1,125 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/job"
+)
+
+func statusCommand() *cobra.Command {
+	verb := &cobra.Command{
+		Use:   "status JOB",
+		Short: "Show a job, its ranks, and why it waits or failed",
+		Example: `  muster status 17
+  muster status 17 --json | jq .failure`,
+		Args: jobArguments(false),
+	}
+	asJSON := registerJSON(verb)
+	return connected(verb, func(ctx context.Context, c *client.Client, args []string) error {
+		status, err := c.Status(ctx, args[0])
+		if err != nil {
+			return err
+		}
+		if *asJSON {
+			return printJSON(withLists(*status))
+		}
+		return printStatus(status)
+	})
+}
+
+// withLists gives each of a status's lists a value, for JSON.
+func withLists(status job.Status) job.Status {
+	status.Ranks, status.Grants = listed(status.Ranks), listed(slices.Clone(status.Grants))
+	status.Timings = listed(status.Timings)
+	for i := range status.Grants {
+		status.Grants[i].GPUs = listed(status.Grants[i].GPUs)
+	}
+	return status
+}
+
+func printStatus(status *job.Status) error {
+	field := func(name, value string) {
+		if value != "" {
+			fmt.Printf("%-11s%s\n", name+":", strings.ReplaceAll(printable(value), "\n", "\n"+strings.Repeat(" ", 11)))
+		}
+	}
+	field("Job", fmt.Sprintf("%s (%s)", status.ID, status.Name))
+	field("User", status.User)
+	field("State", string(status.State))
+	field("Reason", status.Reason)
+	if status.Failure != nil && !strings.Contains(status.Reason, status.Failure.String()) {
+		field("Failure", status.Failure.String())
+	}
+	field("Exit code", optional(status.ExitCode))
+	field("Attempt", nonZero(status.Attempt))
+	field("Submitted", clock(&status.Submitted))
+	field("Started", clock(status.Started))
+	field("Ended", clock(status.Ended))
+	field("Run time", runTime(status))
+	if len(status.Ranks) == 0 {
+		return nil
+	}
+
+	grants := [][]string{{"NODE", "CPUS", "MEMORY", "GPUS"}}
+	for _, grant := range status.Grants {
+		grants = append(grants, []string{grant.Node, strconv.Itoa(grant.CPUs), bytesize.Format(grant.Memory), describeGPUs(grant.GPUs)})
+	}
+	ranks := [][]string{{"RANK", "NODE", "DEVICE", "PID", "EXIT"}}
+	for _, rank := range status.Ranks {
+		ranks = append(ranks, []string{strconv.Itoa(rank.Rank), rank.Node, rank.Device, nonZero(rank.PID), optional(rank.ExitCode)})
+	}
+	timings := [][]string{{"RANK 0 SPENT", "CALLS", "TIME"}}
+	for _, timing := range status.Timings {
+		timings = append(timings, []string{
+			strings.TrimSpace(timing.Phase + " " + timing.Name), strconv.FormatInt(timing.Calls, 10), timing.Time.Round(time.Microsecond).String(),
+		})
+	}
+	for _, table := range [][][]string{grants, ranks, timings} {
+		if len(table) == 1 {
+			continue
+		}
+		fmt.Println()
+		if err := printTable(table); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func describeGPUs(gpus []job.GPUGrant) string {
+	if len(gpus) == 0 {
+		return "none"
+	}
+	part := gpus[0]
+	text := fmt.Sprintf("%d, each with %s and %d streams", len(gpus), bytesize.Format(part.Memory), part.Streams)
+	if part.SMs > 0 {
+		text += fmt.Sprintf(" on %d SMs", part.SMs)
+	}
+	if !part.Whole {
+		text += ", shared"
+	}
+	return text
+}
+
+func optional(number *int) string {
+	if number == nil {
+		return ""
+	}
+	return strconv.Itoa(*number)
+}
+
+func clock(at *time.Time) string {
+	if at == nil {
+		return ""
+	}
+	return at.Local().Format(time.DateTime)
+}
