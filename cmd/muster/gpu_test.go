@@ -1,0 +1,125 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/muster-gpu/muster/bench"
+	"github.com/muster-gpu/muster/cmd/internal/inventory"
+	"github.com/muster-gpu/muster/internal/gputest"
+	"github.com/muster-gpu/muster/internal/standin"
+	"github.com/muster-gpu/muster/job"
+)
+
+// newGPURig returns a rig that sees this host's GPUs, and the first of them.
+func newGPURig(t *testing.T) (*rig, inventory.GPU) {
+	gpus, err := inventory.GPUs("all")
+	if err == nil && len(gpus) == 0 {
+		err = errors.New("this host has none")
+	}
+	gputest.Need(t, err)
+	r := newRig(t)
+	r.showGPUs()
+	return r, gpus[0]
+}
+
+// expectNCCL runs a benchmark on GPUs, and checks its report.
+func (r *rig) expectNCCL(ranks int, args ...string) {
+	r.t.Helper()
+	report := decode[bench.Report](r, append([]string{"bench", "--device", "gpu", "-e", "1M", "-f", "32", "-n", "2", "-w", "1"}, args...)...)
+	if report.Backend != "nccl" || report.Ranks != ranks || len(report.Results) != 4 {
+		r.t.Fatalf("got %+v", report)
+	}
+	for _, result := range report.Results {
+		if *result.InPlace.Wrong != 0 || *result.OutOfPlace.Wrong != 0 {
+			r.t.Errorf("got %+v", result)
+		}
+	}
+}
+
+// expectKMeans runs the example, which checks its own result, and returns its status.
+func (r *rig) expectKMeans(args ...string) job.Status {
+	r.t.Helper()
+	if _, err := os.Stat(r.path("kmeans")); err != nil {
+		r.muster("example", "kmeans")
+	}
+	id := r.submit(append([]string{"-f", "kmeans/job.yaml", "--set", "count=4000"}, args...)...)
+	status := decode[job.Status](r, "wait", id)
+	if output := r.muster("logs", id); !strings.Contains(output, "members = [1000, 1000, 1000, 1000]") {
+		r.t.Fatalf("got %s", output)
+	}
+	return status
+}
+
+func devicesOf(status job.Status) (devices []string) {
+	for _, rank := range status.Ranks {
+		devices = append(devices, rank.Node+" "+rank.Device)
+	}
+	return devices
+}
+
+func TestTwoNodesShareOneGPU(t *testing.T) {
+	r, gpu := newGPURig(t)
+	r.startCoordinator()
+	for _, name := range []string{"a", "b"} {
+		r.startNode(name, "--gpus", gpu.UUID, "--gpu-memory", "4G")
+	}
+	if devices := devicesOf(r.expectKMeans("-N", "2")); !slices.Equal(devices, []string{"a cuda:0", "b cuda:0"}) {
+		t.Errorf("it ran on %q", devices)
+	}
+	r.expectNCCL(2, "allreduce", "-N", "2")
+	r.expectNCCL(4, "broadcast", "-N", "2", "--nproc-per-node", "2", "-r", "3")
+	r.expectLines(r.muster("run", "-N", "2", "--gpus-per-node", "1", "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $(testrank)"),
+		"[0] "+gpu.UUID+" 7 1", "[1] "+gpu.UUID+" 7 1")
+}
+
+func TestALocalClusterOnTheGPU(t *testing.T) {
+	r, _ := newGPURig(t)
+	r.expectNCCL(2, "allreduce", "--local", "2", "--gpus-per-node", "1")
+}
+
+// The stand-ins number the GPUs differently in CUDA and NVML, and refuse any call made in the wrong context.
+func TestTwoNodesOfFourStandIns(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t)
+	r.showGPUs()
+	for _, name := range []string{"a", "b"} {
+		r.with(standin.Env(t, 4, name)...).startNode(name, "--cpus", "8")
+	}
+	var uuids []string
+	for _, node := range decode[[]job.Node](r, "nodes") {
+		for _, device := range node.Devices[:4] {
+			uuids = append(uuids, device.UUID)
+		}
+	}
+	if want := append(standin.UUIDs(4, "a"), standin.UUIDs(4, "b")...); !slices.Equal(uuids, want) {
+		t.Fatalf("the nodes offer %q, want %q", uuids, want)
+	}
+
+	status := r.expectKMeans("-N", "2", "--gpus-per-node", "4")
+	if devices := slices.Compact(devicesOf(status)); len(devices) != 8 || devices[7] != "b cuda:3" {
+		t.Errorf("it ran on %q", devices)
+	}
+	r.expectNCCL(8, "allreduce", "-N", "2")
+
+	// With its first GPU taken, a job must be given the right ones of the others.
+	holder := r.submit("-N", "2", "--gpus-per-node", "1", "--", "sleep", "1000")
+	r.expectKMeans("-N", "2", "--gpus-per-node", "3")
+	var want []string
+	for rank := range 4 {
+		first := rank/2*4 + 1
+		want = append(want, fmt.Sprintf("[%d] %s,%s cuda:%d", rank, uuids[first], uuids[first+1], rank%2))
+	}
+	r.expectLines(r.muster("run", "-N", "2", "--gpus-per-node", "2", "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $MUSTER_DEVICE"), want...)
+	r.muster("cancel", holder)
+
+	for _, id := range []string{"1", "2", "4"} {
+		if log := r.start("muster", "logs", id).expect(0); strings.Contains(log.stdout.String()+log.stderr.String(), "refused") {
+			t.Errorf("a stand-in refused a call: %s", log)
+		}
+	}
+}
