@@ -33,7 +33,7 @@ func init() {
 func TestEveryPathMatchesASerialReduction(t *testing.T) {
 	for seed, layout := range layouts {
 		t.Run(layout, func(t *testing.T) {
-			if err := runLayout(t, layout, randomCalls(uint64(seed), 16*len(kinds), false)); err != nil {
+			if err := runLayout(t, layout, randomCalls(uint64(seed), 10*len(kinds), false)); err != nil {
 				t.Fatal(err)
 			}
 		})

@@ -1,0 +1,95 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math"
+	"os"
+	"slices"
+	"strings"
+	"text/tabwriter"
+	"time"
+
+	"github.com/muster-gpu/muster/internal/bytesize"
+)
+
+const roundTimeout = 5 * time.Minute
+
+// cell names one figure of the table.
+type cell struct {
+	contender string
+	size      int64
+	inPlace   bool
+}
+
+func (s *settings) compare(ctx context.Context, p *path, operation string) error {
+	arguments := []string{operation, fmt.Sprint(s.pool)}
+	for _, size := range s.sizes {
+		arguments = append(arguments, fmt.Sprintf("%d:%d", size, min(p.calls, max(2, p.bytes/size))))
+	}
+	contenders := slices.DeleteFunc(slices.Clone(p.contenders), func(c contender) bool { return c.only != "" && c.only != operation })
+	times := map[cell][]float64{}
+	for round := range s.rounds {
+		for turn := range contenders {
+			// Each round starts with another, so that none always follows the same.
+			c := contenders[(round+turn)%len(contenders)]
+			if err := s.runRound(ctx, c, arguments, times); err != nil {
+				return err
+			}
+		}
+	}
+
+	fmt.Printf("\n%s %s, %d ranks: µs, medians of %d rounds\n", p.name, operation, s.ranks, s.rounds)
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
+	fmt.Fprint(table, "size\tin place\t")
+	for _, c := range contenders {
+		fmt.Fprint(table, c.name, "\t")
+	}
+	fmt.Fprintln(table, "best peer / Muster\t")
+	for _, inPlace := range []bool{true, false} {
+		for _, size := range s.sizes {
+			if inPlace || operation != "broadcast" {
+				fmt.Fprintln(table, row(contenders, times, size, inPlace))
+			}
+		}
+	}
+	return table.Flush()
+}
+
+func (s *settings) runRound(ctx context.Context, c contender, arguments []string, times map[cell][]float64) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	output, err := c.run(ctx, arguments)
+	if err != nil {
+		return fmt.Errorf("%s: %w\n%s", c.name, err, output)
+	}
+	found := 0
+	for line := range strings.Lines(string(output)) {
+		var size int64
+		var outOfPlace, inPlace float64
+		if _, err := fmt.Sscanf(line, "result %d %g %g", &size, &outOfPlace, &inPlace); err == nil {
+			times[cell{c.name, size, false}] = append(times[cell{c.name, size, false}], outOfPlace)
+			times[cell{c.name, size, true}] = append(times[cell{c.name, size, true}], inPlace)
+			found++
+		}
+	}
+	if found != len(s.sizes) {
+		return fmt.Errorf("%s gave %d results for %d sizes:\n%s", c.name, found, len(s.sizes), output)
+	}
+	return nil
+}
+
+func row(contenders []contender, times map[cell][]float64, size int64, inPlace bool) string {
+	text := fmt.Sprintf("%s\t%v\t", bytesize.Format(size), inPlace)
+	var medians []float64
+	for _, c := range contenders {
+		sorted := slices.Sorted(slices.Values(times[cell{c.name, size, inPlace}]))
+		median := (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+		medians = append(medians, median)
+		text += fmt.Sprintf("%.*f\t", max(0, 2-int(math.Floor(math.Log10(max(median, 0.1))))), median)
+	}
+	if len(medians) == 1 {
+		return text + "no peer\t"
+	}
+	return text + fmt.Sprintf("%.2f\t", slices.Min(medians[1:])/medians[0])
+}
