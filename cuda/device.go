@@ -145,6 +145,7 @@ func (d *Device) Err() error {
 }
 
 // Sync waits for all work that was given to the streams of d and of its shares.
+// Unlike [Stream.Sync], it also writes out what kernels have printed.
 func (d *Device) Sync(ctx context.Context) error {
 	if err := d.Err(); err != nil {
 		return err
@@ -154,7 +155,8 @@ func (d *Device) Sync(ctx context.Context) error {
 
 func (d *Device) drain(ctx context.Context) error {
 	for _, q := range d.core.queuesWithin(d) {
-		if err := q.await(ctx, q.issued.Load()); err != nil {
+		err := q.await(ctx, q.issued.Load())
+		if q.flush(); err != nil {
 			return err
 		}
 	}

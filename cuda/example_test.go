@@ -1,4 +1,4 @@
-//go:build cgo && !gorgonia
+//go:build cgo
 
 package cuda_test
 

@@ -78,6 +78,7 @@ type core struct {
 	mu      sync.Mutex
 	queues  []*queue
 	lastID  uint64
+	waiters []*waiter
 	changed chan struct{} // closed when a waiter for a stream should look again
 }
 

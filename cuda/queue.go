@@ -213,10 +213,21 @@ func (q *queue) settle(ctx context.Context) error {
 		err := q.poll(0)
 		return q.done.Load() == q.issued.Load(), err
 	})
-	if q.owner.core.fault.Load() != nil {
+	if q.flush(); q.owner.core.fault.Load() != nil {
 		return nil
 	}
 	return err
+}
+
+// flush writes out what kernels printed, unless that would mean waiting.
+func (q *queue) flush() {
+	if !q.mu.TryLock() {
+		return
+	}
+	defer q.mu.Unlock()
+	if !q.destroyed.Load() && (q.done.Load() == q.issued.Load() || q.owner.core.fault.Load() != nil) {
+		q.stream.Flush()
+	}
 }
 
 // destroy ends a queue that is idle, or whose device is poisoned.

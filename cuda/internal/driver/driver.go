@@ -79,6 +79,8 @@ type Stream interface {
 	Wait(Event) error
 	// Idle reports whether all work has finished.
 	Idle() (bool, error)
+	// Flush writes out what kernels printed. It comes when the stream is idle, or the device poisoned.
+	Flush()
 	// Pause returns when it is worth polling again, given how long the caller has waited.
 	Pause(waited time.Duration)
 	// BeginCapture diverts work into the graph that EndCapture returns.

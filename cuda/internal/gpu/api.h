@@ -129,7 +129,6 @@ typedef device_uuid CUuuid;
     (f, gx, gy, gz, bx, by, bz, shared, s, args, extra))                                                          \
   X(cuFuncSetAttribute, 9000, (CUfunction f, unsigned attribute, int value), (f, attribute, value))               \
   X(cuStreamGetCtx, 9020, (CUstream s, CUcontext *out), (s, out))                                                 \
-  X(cuStreamGetPriority, 9000, (CUstream s, int *out), (s, out))                                                  \
   X(cuStreamBeginCapture_v2, 10010, (CUstream s, unsigned mode), (s, mode))                                       \
   X(cuStreamEndCapture, 10010, (CUstream s, CUgraph *out), (s, out))                                              \
   X(cuGraphInstantiateWithFlags, 11040, (CUgraphExec *out, CUgraph g, unsigned long long flags), (out, g, flags)) \

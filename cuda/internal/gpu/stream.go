@@ -4,6 +4,7 @@ package gpu
 
 // #cgo noescape in_cuMemAllocFromPoolAsync
 // #cgo nocallback in_cuMemAllocFromPoolAsync
+// #include <stdio.h>
 // #include "call.h"
 import "C"
 
@@ -84,6 +85,15 @@ func (s *stream) Fill(dst uintptr, pattern uint64, size int, count int64) error 
 		err = s.Copy(dst+uintptr(filled), dst, min(filled, total-filled))
 	}
 	return err
+}
+
+// Flush synchronizes, since polling leaves the text in the GPU's buffer.
+func (s *stream) Flush() {
+	// An adopted stream may hold work that we do not know of.
+	if !s.adopted {
+		_ = s.synchronize() // The poll that came before has reported any fault.
+	}
+	C.fflush(C.stdout)
 }
 
 const (

@@ -157,6 +157,9 @@ func (s *stream) Idle() (bool, error) {
 	return idle, nil
 }
 
+// Flush has nothing to do: a launch writes out what it printed.
+func (s *stream) Flush() {}
+
 func (s *stream) Pause(time.Duration) {
 	timer := time.NewTimer(longestPause)
 	defer timer.Stop()
