@@ -1,0 +1,22 @@
+#!/usr/bin/env bash
+# Builds muster and every GPU test into build/gpu, for scripts/gpu-test.sh to run on a host with no Go.
+# It needs no GPU. Packages given as arguments, such as ./cuda, narrow it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+out=build/gpu
+rm -rf "$out"
+mkdir -p "$out"
+
+# A package has GPU tests if they import gputest.
+packages=$(go list -f '{{.Dir}} {{.TestImports}} {{.XTestImports}}' "${@:-./...}" | awk '/\/internal\/gputest[] ]/ {print $1}')
+for dir in $packages; do
+  dir=${dir#"$PWD"/}
+  echo "building the tests of $dir"
+  go test -c -ldflags='-s -w' -o "$out/${dir//\//-}.test" "./$dir"
+  echo "${dir//\//-}.test $dir" >>"$out/tests"
+done
+go build -ldflags='-s -w' -o "$out/muster" ./cmd/muster
+
+printf '%s\n' "$out"/*.test "$out/muster" | xargs -P "$(nproc)" -n 1 gzip
+echo "Built $(du -sh "$out" | cut -f1) in $out. Copy this checkout with it to a GPU host, and there run scripts/gpu-test.sh."

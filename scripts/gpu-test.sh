@@ -1,0 +1,34 @@
+#!/usr/bin/env bash
+# Runs what scripts/gpu-build.sh built. It needs a GPU, NCCL, NVRTC and a C++ compiler, but no Go.
+# A GPU test that cannot run fails. Arguments go to each test binary, as in -test.run GPU.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+
+out=$PWD/build/gpu
+if [ ! -s "$out/tests" ]; then
+  echo "$out holds no tests: run scripts/gpu-build.sh on a host with Go, and copy it here" >&2
+  exit 2
+fi
+for packed in "$out"/*.gz; do
+  gzip -dc "$packed" >"${packed%.gz}" && chmod +x "${packed%.gz}" || exit 2
+done
+
+export MUSTER_TEST_GPU=required
+nvidia-smi -L
+failures=0
+while read -r binary dir; do
+  log=$out/$binary.log
+  start=$SECONDS
+  if (cd "$dir" && "$out/$binary" -test.v -test.timeout 5m "$@") >"$log" 2>&1 </dev/null; then
+    verdict=ok
+  else
+    verdict=FAIL
+    failures=$((failures + 1))
+    grep -vE '^ *(=== |--- (PASS|SKIP))' "$log" | tail -n 60
+  fi
+  count() { grep -cE "^ *--- $1" "$log"; }
+  printf '%-4s  %-32s %3d s  %d passed (%d named GPU), %d failed, %d skipped\n' \
+    "$verdict" "$dir" $((SECONDS - start)) "$(count PASS)" "$(count 'PASS: .*GPU')" "$(count FAIL)" "$(count SKIP)"
+done <"$out/tests"
+echo "The full output is in $out/*.log."
+exit $((failures > 0))
