@@ -22,6 +22,7 @@ type findings struct {
 // needs are what a kernel, or anything that it refers to, asks of a launch.
 type needs struct {
 	barriers bool
+	atomics  bool
 	globals  bool // __device__ variables, which launches on other streams may update meanwhile
 }
 
@@ -93,6 +94,7 @@ func needsOf(file *elf.File, refers map[elf.SectionIndex][]elf.Symbol, kernel el
 	for queue := []elf.Symbol{kernel}; len(queue) > 0; queue = queue[1:] {
 		symbol := queue[0]
 		n.barriers = n.barriers || symbol.Name == "__muster_barrier"
+		n.atomics = n.atomics || strings.HasSuffix(symbol.Name, "__muster_alone")
 		n.globals = n.globals || sectionOf(file, symbol).Flags&(elf.SHF_WRITE|elf.SHF_TLS) == elf.SHF_WRITE
 		if !seen[symbol.Section] {
 			seen[symbol.Section] = true
@@ -111,8 +113,8 @@ func (f *findings) entries() string {
 	b.WriteString("#include <__muster/entry.h>\n")
 	for _, k := range f.kernels {
 		n := f.needs[k.Symbol]
-		fmt.Fprintf(&b, "extern \"C\" { __MUSTER_EXPORT muster_kernel %s = __muster::entry<%s, %t>(%t); }\n",
-			entrySymbol(k.Symbol), k.address(), n.barriers, n.globals)
+		fmt.Fprintf(&b, "extern \"C\" { __MUSTER_EXPORT muster_kernel %s = __muster::entry<%s, %t, %t>(%t); }\n",
+			entrySymbol(k.Symbol), k.address(), n.barriers, n.atomics, n.globals)
 	}
 	if len(f.dynamicShared) > 0 {
 		b.WriteString("__MUSTER_DYNAMIC_SHARED\n")

@@ -4,6 +4,9 @@
 
 namespace __muster {
 
+// It is constant while a block runs. Saying so lets the compiler ask once, not at each atomic.
+__attribute__((const)) __noinline__ static bool alone() { return __muster_alone; }
+
 template <class T> struct exactly {
   using type = T;
 };
@@ -11,7 +14,7 @@ template <class T> struct exactly {
 // Replaces *address by change(*address), and returns what it held.
 template <class T, class Change> inline T update(T *address, Change change) {
   T old, next;
-  if (__muster_alone) {
+  if (alone()) {
     old = *address;
     *address = change(old);
     return old;
@@ -29,7 +32,7 @@ template <class T> inline T add(T *address, T value) {
 // Integers have an instruction that, unlike compare-and-swap, never retries.
 #define __MUSTER_INTEGER_ADD(T)                                                            \
   inline T add(T *address, T value) {                                                      \
-    return __muster_alone ? add<T>(address, value) : __atomic_fetch_add(address, value, __ATOMIC_ACQ_REL); \
+    return alone() ?        add<T>(address, value) : __atomic_fetch_add(address, value, __ATOMIC_ACQ_REL); \
   }
 __MUSTER_INTEGER_ADD(int)
 __MUSTER_INTEGER_ADD(unsigned)

@@ -26,10 +26,11 @@ template <int... I> struct count_to<0, I...> {
   using type = indices<I...>;
 };
 
+// Kernels run in functions that are not inlined, so that no call of alone() moves ahead of enter().
 template <auto Kernel, int... I, class... A> struct wrapper<Kernel, indices<I...>, void (*)(A...)> {
   static constexpr unsigned arg_sizes[] = {sizeof(A)..., 0};
 
-  static void each_thread(muster_dim size, A... args) {
+  __attribute__((always_inline)) static void each_thread(muster_dim size, A... args) {
     for (unsigned z = 0; z < size.z; z++)
       for (unsigned y = 0; y < size.y; y++)
         for (unsigned x = 0; x < size.x; x++) {
@@ -38,24 +39,32 @@ template <auto Kernel, int... I, class... A> struct wrapper<Kernel, indices<I...
         }
   }
 
-  static void run_block(const muster_block *block) {
-    enter(block);
-    each_thread(block->size, argument<A>(block->args[I]).value...);
+  // The branches are alike, but in each the compiler knows which kind of atomics to keep.
+  template <bool Atomics> __noinline__ static void specialise(muster_dim size, A... args) {
+    if (Atomics && alone()) each_thread(size, args...);
+    else each_thread(size, args...);
   }
+
+  template <bool Atomics> static void run_block(const muster_block *block) {
+    enter(block);
+    specialise<Atomics>(block->size, argument<A>(block->args[I]).value...);
+  }
+
+  __noinline__ static void one_thread(A... args) { Kernel(args...); }
 
   static void run_thread(const muster_block *block, muster_dim thread) {
     enter(block);
     threadIdx = {thread.x, thread.y, thread.z};
-    Kernel(argument<A>(block->args[I]).value...);
+    one_thread(argument<A>(block->args[I]).value...);
   }
 };
 
 template <class... A> constexpr int arity(void (*)(A...)) { return sizeof...(A); }
 
-template <auto Kernel, bool Barriers> constexpr muster_kernel entry(bool uses_globals) {
+template <auto Kernel, bool Barriers, bool Atomics> constexpr muster_kernel entry(bool uses_globals) {
   using wrapped = wrapper<Kernel, typename count_to<arity(Kernel)>::type>;
   if constexpr (Barriers) return {nullptr, wrapped::run_thread, uses_globals, wrapped::arg_sizes};
-  else return {wrapped::run_block, nullptr, uses_globals, wrapped::arg_sizes};
+  else return {wrapped::template run_block<Atomics>, nullptr, uses_globals, wrapped::arg_sizes};
 }
 
 }  // namespace __muster
