@@ -68,6 +68,8 @@ func explainSyntax(err error, text []byte) error {
 	line, _ := strconv.Atoi(match[1])
 	if bytes.Contains(text, []byte("\n\t")) {
 		match[2] += "; indent with spaces, not tabs"
+	} else if bytes.ContainsRune(text, '\u00a0') {
+		match[2] += "; the file has a no-break space, which YAML does not take for a space"
 	}
 	return &lineError{line, errors.New("not valid YAML: " + match[2])}
 }

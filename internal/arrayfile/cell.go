@@ -15,7 +15,7 @@ var (
 		',': regexp.MustCompile(`^[-+]?[1-9]\d{0,2}((\.\d{3})+|( \d{3})+|('\d{3})+)(,\d*)?$`),
 	}
 	typography = strings.NewReplacer("\u2212", "-", "\u00a0", " ", "\u202f", " ", "\u2009", " ", "\u2019", "'")
-	missing    = []string{"na", "n/a", "#n/a", "null", "none", "-", "?"}
+	missing    = []string{"na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "null", "none", "-", "?"}
 )
 
 func otherMark(mark byte) byte { return '.' + ',' - mark }
@@ -128,7 +128,7 @@ func (m *markSurvey) decide(delimiter rune) (byte, error) {
 	switch {
 	case against.proof.line > 0:
 		return 0, fmt.Errorf("%v has a decimal comma, but %v has a decimal point; use one mark throughout", m.comma.proof, m.point.proof)
-	case against.doubt.line > 0:
+	case against.doubt.line > 0 && m.of(mark).proof.line == 0:
 		return 0, fmt.Errorf("%v may be a fraction or thousands; %s", against.doubt, advice)
 	}
 	return mark, nil

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"github.com/muster-gpu/muster/internal/naming"
@@ -42,6 +43,9 @@ func findDialect(file *io.SectionReader, options Options) (dialect, error) {
 	}
 	if options.Header == nil && start == 0 && numbersColumns(sample) {
 		return d, fmt.Errorf("line %d counts 0, 1, 2 as the header of a pandas table does; set header to true or false", d.firstLine)
+	}
+	if options.Header == nil && d.width == 1 && start > 1 && holdsNumber(sample[start-1]) {
+		return d, fmt.Errorf("line %d may be a name or a broken number; mend it, or set header to true", sample[start-1].line)
 	}
 	if options.Delimiter == "" && d.maybeOneColumn(sample[start:]) {
 		return d, fmt.Errorf(`line %d may be two numbers, or one with a decimal comma; set delimiter to "," or ";"`, d.firstLine)
@@ -115,7 +119,9 @@ func readSample(file *io.SectionReader, delimiter rune) ([]record, error) {
 	return sample, nil
 }
 
-func (r record) hasData() bool { return !r.comment() && slices.ContainsFunc(r.cells, datum) }
+func (r record) hasData() bool {
+	return r.width == 0 && r.broken == nil || !r.comment() && slices.ContainsFunc(r.cells, datum)
+}
 
 func (r record) filled() int {
 	count := 0
@@ -180,6 +186,14 @@ func (d dialect) isData(sample []record, i int) bool {
 // isHeader allows for one empty name, which is what pandas calls its index.
 func (d dialect) isHeader(r record) bool {
 	return r.width == d.width && r.filled() >= d.width-1 && !r.hasData()
+}
+
+// holdsNumber reports whether a word of r starts with a digit of any script.
+func holdsNumber(r record) bool {
+	return !r.comment() && slices.ContainsFunc(strings.Fields(strings.Join(r.cells, " ")), func(word string) bool {
+		first, _ := utf8.DecodeRuneInString(word)
+		return unicode.IsDigit(first)
+	})
 }
 
 func numbersColumns(sample []record) bool {

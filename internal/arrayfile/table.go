@@ -120,7 +120,7 @@ func (t *table) read(dst []byte, first int64) error {
 
 // advice guesses, from its being in the first row, why a cell is no number.
 func (t *table) advice(column int) string {
-	if t.row > 0 || datum(t.current.cells[column]) {
+	if cell := t.current.cells[column]; t.row > 0 || cell == "" || datum(cell) {
 		return ""
 	}
 	if slices.ContainsFunc(t.above, t.isHeader) {

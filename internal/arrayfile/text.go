@@ -134,14 +134,15 @@ func (r *records) next() (record, error) {
 		} else if err != nil {
 			return record{}, err
 		}
-		found := record{cells: cells}
+		found, lone := record{cells: cells}, len(cells) == 1 && cells[0] == ""
 		for i, cell := range cells {
 			if cells[i] = trim(cell); cells[i] != "" {
 				found.width = i + 1
 			}
 		}
-		if found.width > 0 {
-			found.line, _ = r.csv.FieldPos(0)
+		var column int
+		// A lone "" is how pandas writes the missing value of a single column.
+		if found.line, column = r.csv.FieldPos(0); found.width > 0 || lone && column == 1 {
 			return found, nil
 		}
 	}

@@ -172,11 +172,11 @@ func (l *Layout) ifSized(n int64) (arrayfile.Number, error) {
 
 func (p *parser) property(name, property string) (evaluator, error) {
 	l := p.layout
-	array, err := l.array(name)
+	i, err := naming.Find("property", property, properties)
 	if err != nil {
 		return nil, err
 	}
-	i, err := naming.Find("property", property, properties)
+	array, err := l.array(name)
 	if err != nil {
 		return nil, err
 	}

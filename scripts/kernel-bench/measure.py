@@ -74,7 +74,10 @@ def streamed():
 def cpu():
     rows = "262144"
     ours = lambda: between_prints("--device", "cpu", "-f", "large.yaml", "--set", "rows=" + rows)[0] / 5
-    compare("iteration on one CPU slot", "ms", 1e3, 3, ours, lambda: float(output("./cpu-peer", rows, "64", "10")))
+    for name, fusing in ("fused", "fast"), ("unfused", "off"):  # Which is faster depends on the CPU.
+        output("g++", "-O3", "-march=native", "-ffp-contract=" + fusing, "-o", name, "peer.cc")
+    peer = lambda: min(float(output(name, rows, "64", "10")) for name in ("./fused", "./unfused"))
+    compare("iteration on one CPU slot", "ms", 1e3, 3, ours, peer)
 
 
 def memory():
@@ -121,7 +124,6 @@ with contextlib.ExitStack() as stack:
     os.chdir(work)
     os.environ.update(MUSTER_ADDR=address, MUSTER_TOKEN=secrets.token_hex(32))
     coordinator = start(stack, "coordinator", "--listen", address, "--data-dir", "coordinator")
-    output("g++", "-O3", "-march=native", "-o", "cpu-peer", "peer.cc")
     if {"large", "streamed"} & set(options.parts):
         output("nvcc", "-O3", "-arch=native", "-o", "gpu-peer", "peer.cu")
     start(stack, "node", "--join", address, "--data-dir", "node")
