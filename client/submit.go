@@ -60,6 +60,9 @@ func (c *Client) upload(ctx context.Context, spec *job.Spec, work *wire.Work) er
 	}
 	work.Program = digest
 	if ranks, known := spec.Ranks(); known {
+		if _, err := program.Layout(ranks, nil); err != nil {
+			return &job.InvalidError{Err: err}
+		}
 		work.RankMemory = program.Memory(ranks)
 	}
 	return nil

@@ -58,6 +58,10 @@ func (p *Program) WriteOutputs(ctx context.Context, store blob.Store, results []
 	}
 	defer root.Close()
 	names, suffix := slices.Sorted(maps.Keys(layout.files)), "."+rand.Text()[:8]+".part"
+	var fetched progress
+	for _, part := range snapshot.Parts {
+		fetched.total += part.Content.Size
+	}
 	for _, name := range names {
 		defer root.Remove(name + suffix) //nolint:errcheck // It is gone once renamed.
 		var arrays []arrayfile.Named
@@ -66,6 +70,7 @@ func (p *Program) WriteOutputs(ctx context.Context, store blob.Store, results []
 			if err != nil {
 				return nil, err
 			}
+			data = fetched.watch(ctx, data)
 			arrays = append(arrays, arrayfile.Named{Header: header, Name: array, Data: io.NewSectionReader(data, 0, header.Bytes())})
 		}
 		if err := writeAside(root, name, suffix, arrays); err != nil {

@@ -20,27 +20,23 @@ import (
 const UploadLimit = 4 << 30
 
 // Prepare checks all that can be checked without a compiler, uploads the job's inputs, and stores
-// the Program. A fault of the job is a *job.InvalidError. Progress hears of each block that is sent.
-func Prepare(ctx context.Context, kernel *job.Kernel, store blob.Store, progress ...func(sent, total int64)) (*Program, blob.Digest, error) {
+// the Program. A fault of the job is a *job.InvalidError.
+func Prepare(ctx context.Context, kernel *job.Kernel, store blob.Store) (*Program, blob.Digest, error) {
 	d := draft{Program: &Program{Job: *kernel}}
 	defer d.close()
 	if err := d.open(); err != nil {
 		return nil, "", invalid(err)
 	}
-	var sent int64
+	sent := progress{total: d.total}
 	for i, file := range d.files {
 		source := readerFunc(func(block []byte, offset int64) error {
 			if _, err := file.ReadAt(block, offset); err != nil {
 				return invalid(fmt.Errorf("array %q: %w", d.Inputs[i].Array, err))
 			}
-			sent += int64(len(block))
-			for _, report := range progress {
-				report(sent, d.total)
-			}
 			return nil
 		})
 		var err error
-		if d.Inputs[i].Content, err = Upload(ctx, store, source, file.Header); err != nil {
+		if d.Inputs[i].Content, err = Upload(ctx, store, sent.watch(ctx, source), file.Header); err != nil {
 			return nil, "", err
 		}
 	}

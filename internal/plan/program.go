@@ -5,7 +5,6 @@ package plan
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"github.com/muster-gpu/muster/internal/arrayfile"
 	"github.com/muster-gpu/muster/internal/blob"
@@ -65,9 +64,6 @@ func (p *Program) Blobs() []blob.Digest {
 	}
 	return blobs
 }
-
-// Summary says in one line what the Program runs.
-func (p *Program) Summary() string { return strings.Join(p.Job.Sources, " ") }
 
 // Memory returns the least device memory that one of so many ranks needs. It leaves out
 // arrays whose shapes come from files on the nodes, and is 0 if Layout fails.

@@ -78,8 +78,9 @@ func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client
 		return err
 	}
 	defer c.Close()
-	status, err := c.Submit(interrupted, spec)
-	if err != nil {
+	sending, erase := showProgress(interrupted, "sent")
+	status, err := c.Submit(sending, spec)
+	if erase(); err != nil {
 		return err
 	}
 	if l.detach {

@@ -13,6 +13,7 @@ type runOptions struct {
 	launch
 	file, out      string
 	params, inputs []assignment
+	check          bool
 }
 
 func runCommand() *cobra.Command {
@@ -36,6 +37,9 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 			if err != nil {
 				return err
 			}
+			if options.check {
+				return options.checkJob(verb.Context(), spec)
+			}
 			if options.detach && verb.Flags().Changed("out") {
 				return usageErrorf("a detached job writes nothing here; give --out to `muster fetch` once it has ended")
 			}
@@ -53,6 +57,7 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 	flags.Var(assignments(&options.params, "PARAM=VALUE"), "set", "change a param of a kernel job")
 	flags.Var(assignments(&options.inputs, "ARRAY=FILE"), "input", "read an array of a kernel job from another file")
 	flags.StringVar(&options.out, "out", ".", "write a kernel job's outputs under `DIR`")
+	flags.BoolVar(&options.check, "check", false, "validate the job, read its inputs and compile its kernels here, and run nothing")
 	flags.BoolVarP(&options.detach, "detach", "d", false, "print the job's id and return")
 	options.register(flags, map[string]string{"nnodes": "N", "env": "e"}, func(string) bool { return true })
 	return verb

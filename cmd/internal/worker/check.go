@@ -18,6 +18,11 @@ func Check(ctx context.Context, spec *job.Spec) (device string, err error) {
 	if err != nil {
 		return "", err
 	}
+	if ranks, known := spec.Ranks(); known {
+		if _, err := program.Layout(ranks, nil); err != nil {
+			return "", &job.InvalidError{Err: err}
+		}
+	}
 	id := rendezvous.CPU
 	if spec.PrefersGPU() {
 		if gpus, err := cuda.GPUs(); err == nil {
