@@ -108,7 +108,7 @@ func TestSecondStreamWaitsForWhatItMust(t *testing.T) {
 
 		// A read does not wait for a read, a write does, and a read waits for that write.
 		equalSlices(t, contents(r, reader, shared), []int32{1})
-		noError(t, shared.Fill(writer, 2))
+		noError(t, shared.Upload(r.ctx, writer, []int32{2}))
 		wantError(t, writer.Sync(brief(t)), context.DeadlineExceeded)
 		noError(t, late.CopyFrom(reader, shared))
 		wantError(t, late.Download(brief(t), reader, []int32{0}), context.DeadlineExceeded)

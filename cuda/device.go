@@ -5,20 +5,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/muster-gpu/muster/cuda/internal/driver"
-)
-
-const (
-	// closeTimeout bounds the wait of Close for work that may never end.
-	closeTimeout = 10 * time.Second
-	// warmBytes stay in the memory pool when a share closes, so that the next small job maps nothing.
-	warmBytes = 64 << 20
 )
 
 // Device is a GPU or the host, or a share of one. It owns the streams, buffers,
@@ -43,7 +33,8 @@ type Device struct {
 
 	closing  sync.Mutex
 	closed   atomic.Bool
-	finished bool // guarded by closing
+	calls    atomic.Int32 // between enter and exit
+	finished bool         // guarded by closing
 
 	// Guarded by core.mu.
 	held        int  // streams out, here and in shares
@@ -53,9 +44,6 @@ type Device struct {
 	resources   map[resource]struct{}
 }
 
-// A resource is something besides memory and streams that a Device must let go of.
-type resource interface{ release() }
-
 // Info describes the whole device.
 func (d *Device) Info() Info { return d.core.info }
 
@@ -63,7 +51,7 @@ func (d *Device) Info() Info { return d.core.info }
 // count against its own limits and against d's. The limits reserve nothing, so
 // the shares of a device may add up to more than it has; only SMs are set apart.
 func (d *Device) Share(opts Options) (*Device, error) {
-	if err := cmp.Or(d.Err(), opts.check(d.core.info.GPU), opts.checkWithin(d)); err != nil {
+	if err := cmp.Or(opts.check(d.core.info.GPU), opts.checkWithin(d)); err != nil {
 		return nil, fmt.Errorf("share %s: %w", d.name, err)
 	}
 	s, err := d.share(opts)
@@ -74,6 +62,10 @@ func (d *Device) Share(opts Options) (*Device, error) {
 }
 
 func (d *Device) share(opts Options) (*Device, error) {
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.exit()
 	c := d.core
 	s := &Device{
 		core: c, parent: d, name: cmp.Or(opts.Name, "a share of "+c.info.ID), memory: d.memory, pinned: d.pinned,
@@ -161,127 +153,6 @@ func (d *Device) drain(ctx context.Context) error {
 		}
 	}
 	return nil
-}
-
-// Close waits for d's work and returns everything that d and its shares hold.
-// If the work has not ended after 10 seconds, Close fails and the memory stays
-// charged, since a kernel may still write to it; Close may then be called again.
-// A poisoned device closes at once.
-func (d *Device) Close() error {
-	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
-	defer cancel()
-	if err := d.close(ctx); err != nil {
-		return fmt.Errorf("close %s: %w", d.name, err)
-	}
-	return nil
-}
-
-func (d *Device) close(ctx context.Context) error {
-	d.closing.Lock()
-	defer d.closing.Unlock()
-	if d.finished {
-		return nil
-	}
-	c := d.core
-	c.mu.Lock()
-	d.closed.Store(true)
-	c.wake()
-	shares := slices.Clone(d.shares)
-	c.mu.Unlock()
-
-	var err error
-	for _, s := range shares {
-		err = errors.Join(err, s.close(ctx))
-	}
-	if err != nil {
-		return err
-	}
-	if err := d.quiesce(ctx); err != nil {
-		return fmt.Errorf("its work has not ended: %w", err)
-	}
-	d.finished = true
-	return d.dismantle()
-}
-
-// quiesce frees the memory of a closed Device, and waits until no work uses it.
-func (d *Device) quiesce(ctx context.Context) error {
-	c := d.core
-	for _, q := range c.queuesWithin(d) {
-		if err := q.settle(ctx); err != nil {
-			return err
-		}
-	}
-	for {
-		c.mu.Lock()
-		left := slices.Clone(d.allocations)
-		c.mu.Unlock()
-		if len(left) == 0 {
-			return nil
-		}
-		for _, a := range left {
-			if err := a.reclaim(ctx); err != nil {
-				return err
-			}
-		}
-	}
-}
-
-// dismantle releases what a quiet Device still holds.
-func (d *Device) dismantle() error {
-	c := d.core
-	c.mu.Lock()
-	resources := slices.Collect(maps.Keys(d.resources))
-	c.mu.Unlock()
-	for _, r := range resources {
-		if d.disown(r) {
-			r.release()
-		}
-	}
-	for _, q := range c.queuesWithin(d) {
-		q.destroy()
-	}
-
-	c.mu.Lock()
-	d.parent.addHeld(-d.held)
-	d.held = 0
-	d.parent.shares = slices.DeleteFunc(d.parent.shares, func(s *Device) bool { return s == d })
-	d.listen()
-	c.wake()
-	c.mu.Unlock()
-
-	err := errors.Join(d.leavePartition(), c.driver.TrimPool(warmBytes), c.pinned.trim(c.driver, warmBytes))
-	if c.observe(err); c.fault.Load() != nil {
-		err = nil
-	}
-	if d.parent == c.root {
-		opened.Lock()
-		defer opened.Unlock()
-		err = errors.Join(err, c.leave())
-	}
-	return err
-}
-
-// own makes d release r when it closes. If it is too late for that, r is released now.
-func (d *Device) own(r resource) error {
-	d.core.mu.Lock()
-	err := d.Err()
-	if err == nil {
-		d.resources[r] = struct{}{}
-	}
-	d.core.mu.Unlock()
-	if err != nil {
-		r.release()
-	}
-	return err
-}
-
-// disown reports whether it falls to the caller to release r.
-func (d *Device) disown(r resource) bool {
-	d.core.mu.Lock()
-	defer d.core.mu.Unlock()
-	_, owned := d.resources[r]
-	delete(d.resources, r)
-	return owned
 }
 
 // accept refuses what was made through owner unless that is open, and on d's device.

@@ -69,6 +69,10 @@ func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
 	if !d.core.info.GPU {
 		return nil, failed("wrap a stream", errHostHandles)
 	}
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.exit()
 	stream, err := d.core.driver.AdoptStream(handle)
 	if err != nil {
 		return nil, failed("wrap a stream", d.explain(err))

@@ -79,8 +79,8 @@ func (e *Event) CU() (handle cu.Event, err error) {
 
 // CU returns the kernel's handle, which is valid until its Device is closed.
 func (k *Kernel) CU() (cu.Function, error) {
-	if !k.owner.core.info.GPU {
+	if !k.module.owner.core.info.GPU {
 		return cu.Function{}, errHostHandles
 	}
-	return gpu.FunctionToCU(k.function), k.owner.Err()
+	return gpu.FunctionToCU(k.function), k.module.owner.Err()
 }

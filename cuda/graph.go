@@ -23,9 +23,10 @@ type Graph struct {
 // that it is handed: launches, fills, copies between buffers, and [Stream.Do].
 // That stream takes no place in the pool and ends with record.
 func (d *Device) Capture(record func(*Stream) error) (*Graph, error) {
-	if err := d.Err(); err != nil {
+	if err := d.enter(); err != nil {
 		return nil, err
 	}
+	defer d.exit()
 	// Polling a capturing stream would spoil the capture, so nobody else learns of this one.
 	stream, err := d.place.NewStream(0)
 	if err != nil {

@@ -77,8 +77,8 @@ func (s *Stream) Launch(k *Kernel, config Config, args ...any) error {
 }
 
 func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
-	if k.owner != s.device {
-		if err := s.device.accept(k.owner); err != nil {
+	if k.module.owner != s.device {
+		if err := s.device.keep(k.module); err != nil {
 			return err
 		}
 	}

@@ -65,6 +65,18 @@ func TestFreedBytesStayChargedUntilTheStreamPasses(t *testing.T) {
 	})
 }
 
+func TestFreeDoesNotWaitForUnrelatedWork(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, id string) {
+		r := open(t, id, cuda.Options{})
+		job, other := r.share(cuda.Options{}), r.stream()
+		noError(t, must(cuda.Alloc[uint8](job.stream(), miB)).Zero(other))
+		noError(t, other.Sync(r.ctx))
+		r.block(other)
+		noError(t, job.Close())
+		equal(t, r.Stats().Memory.Pending, 0)
+	})
+}
+
 func TestAllocAllIsAllOrNothing(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, id string) {
 		r := open(t, id, cuda.Options{}).share(cuda.Options{Memory: 3 * miB})

@@ -1,13 +1,12 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 
 	"github.com/muster-gpu/muster/cuda/internal/compile"
 	"github.com/muster-gpu/muster/cuda/internal/driver"
@@ -67,29 +66,36 @@ func (d *Device) Load(ctx context.Context, image []byte) (*Module, error) {
 }
 
 func (d *Device) module(ctx context.Context, key [sha256.Size]byte, load func() (driver.Module, error)) (*Module, error) {
-	if err := d.Err(); err != nil {
+	if err := d.enter(); err != nil {
 		return nil, err
 	}
+	defer d.exit()
 	entry := d.core.modules.hold(key)
-	m := Module{d, entry}
+	defer d.core.modules.drop(entry)
 	if err := entry.fill(ctx, load); err != nil {
-		m.release()
 		return nil, d.explain(err)
 	}
-	d.core.mu.Lock()
-	_, held := d.resources[m]
-	err := d.Err()
-	if err == nil {
-		d.resources[m] = struct{}{}
-	}
-	d.core.mu.Unlock()
-	if held || err != nil {
-		m.release()
-	}
-	if err != nil {
+	m := &Module{d, entry}
+	if err := d.keep(*m); err != nil {
 		return nil, err
 	}
-	return &m, nil
+	return m, nil
+}
+
+// keep makes d a holder of m's code, so that it stays loaded for d's work and graphs.
+func (d *Device) keep(m Module) error {
+	c := d.core
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if err := cmp.Or(d.Err(), d.accept(m.owner)); err != nil {
+		return err
+	}
+	m.owner = d
+	if _, held := d.resources[m]; !held {
+		d.resources[m] = struct{}{}
+		c.modules.hold(m.entry.key)
+	}
+	return nil
 }
 
 func (m Module) release() {
@@ -118,7 +124,7 @@ func (m Module) Kernel(name string) (*Kernel, error) {
 	squeezed := strings.ReplaceAll(name, " ", "")
 	for i, f := range functions {
 		if strings.ReplaceAll(f.Name, " ", "") == squeezed || f.Symbol == name {
-			return &Kernel{m.owner, &functions[i], []string{f.Name}}, nil
+			return &Kernel{m, &functions[i], []string{f.Name}}, nil
 		}
 	}
 	if len(functions) == 0 {
@@ -129,7 +135,7 @@ func (m Module) Kernel(name string) (*Kernel, error) {
 
 // Kernel is a __global__ function, for [Stream.Launch].
 type Kernel struct {
-	owner    *Device
+	module   Module
 	function *driver.Function
 	names    []string // its own, ready for an operation
 }
@@ -168,78 +174,4 @@ func (k *Kernel) Params() []Param {
 		params[i] = Param{Pointer: p.Kind == compile.Pointer, Const: p.Const, Type: p.Type, Size: p.Size}
 	}
 	return params
-}
-
-// moduleCache holds a device's modules by content.
-type moduleCache struct {
-	mu      sync.Mutex
-	entries []*moduleEntry // least recently held first
-}
-
-type moduleEntry struct {
-	key     [sha256.Size]byte
-	holders int // guarded by the cache's lock
-	// turn admits one loader at a time, so that a module is compiled once.
-	turn   chan struct{}
-	module driver.Module
-}
-
-func (c *moduleCache) hold(key [sha256.Size]byte) *moduleEntry {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	entry := &moduleEntry{key: key, turn: make(chan struct{}, 1)}
-	if i := slices.IndexFunc(c.entries, func(e *moduleEntry) bool { return e.key == key }); i >= 0 {
-		entry = c.entries[i]
-		c.entries = slices.Delete(c.entries, i, i+1)
-	}
-	entry.holders++
-	c.entries = append(c.entries, entry)
-	return entry
-}
-
-func (e *moduleEntry) fill(ctx context.Context, load func() (driver.Module, error)) error {
-	select {
-	case e.turn <- struct{}{}:
-		defer func() { <-e.turn }()
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	if e.module.Unload != nil {
-		return nil
-	}
-	module, err := load()
-	if err == nil {
-		e.module = module
-	}
-	return err
-}
-
-func (c *moduleCache) drop(entry *moduleEntry) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if entry.holders--; entry.holders == 0 && entry.module.Unload == nil {
-		c.entries = slices.DeleteFunc(c.entries, func(e *moduleEntry) bool { return e == entry })
-	}
-}
-
-// evict unloads all but the keep most recent modules that nobody holds.
-func (c *moduleCache) evict(keep int) error {
-	var surplus []*moduleEntry
-	c.mu.Lock()
-	for i, entry := range slices.Backward(c.entries) {
-		if entry.holders > 0 {
-			continue
-		}
-		if keep--; keep < 0 {
-			surplus = append(surplus, entry)
-			c.entries = slices.Delete(c.entries, i, i+1)
-		}
-	}
-	c.mu.Unlock()
-
-	var err error
-	for _, entry := range surplus {
-		err = errors.Join(err, entry.module.Unload())
-	}
-	return err
 }

@@ -24,9 +24,10 @@ func (d *Device) AllocPinned(r Request) (Array, error) {
 	if err != nil {
 		return Array{}, err
 	}
-	if err := d.Err(); err != nil {
+	if err := d.enter(); err != nil {
 		return Array{}, err
 	}
+	defer d.exit()
 	if err := d.reserve(d.pinned, r.Label, bytes); err != nil {
 		return Array{}, err
 	}

@@ -91,7 +91,7 @@ func (d *Device) reusable(priority int) *queue {
 		if q.owner != d || q.priority != priority || q.retired || q.leases > 0 && d.policy != Shared {
 			continue
 		}
-		if q.done.Load() == q.issued.Load() {
+		if q.idle() {
 			return q
 		}
 		busy = q

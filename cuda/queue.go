@@ -10,7 +10,7 @@ import (
 	"github.com/muster-gpu/muster/cuda/internal/driver"
 )
 
-// maxMarks bounds the events of one queue. Dropping the oldest loses only precision.
+// maxMarks bounds the events of one queue. Dropping one loses only precision.
 const maxMarks = 32
 
 // A queue is a driver's stream with a count of its work. A [Stream] is a lease on one.
@@ -51,6 +51,8 @@ type point struct {
 
 func (p point) passed() bool { return p.queue == nil || p.queue.done.Load() >= p.seq }
 
+func (q *queue) idle() bool { return q.done.Load() == q.issued.Load() }
+
 // A mark is an event that was recorded after work seq.
 type mark struct {
 	seq   uint64
@@ -58,6 +60,10 @@ type mark struct {
 }
 
 func (d *Device) newQueue(priority int) (*queue, error) {
+	if err := d.enter(); err != nil {
+		return nil, err
+	}
+	defer d.exit()
 	stream, err := d.place.NewStream(priority)
 	if err != nil {
 		return nil, d.explain(err)
@@ -97,7 +103,8 @@ func (q *queue) mark(seq uint64) (driver.Event, error) {
 		}
 	}
 	if len(q.marks) == maxMarks {
-		q.dropMarks(1)
+		// Not the oldest: if marks came faster than they passed, none would ever be seen to.
+		q.dropMarks(maxMarks/2, maxMarks/2+1)
 	}
 	if len(q.spare) == 0 {
 		event, err := q.stream.NewEvent(false)
@@ -115,11 +122,11 @@ func (q *queue) mark(seq uint64) (driver.Event, error) {
 	return event, nil
 }
 
-func (q *queue) dropMarks(n int) {
-	for _, m := range q.marks[:n] {
+func (q *queue) dropMarks(from, to int) {
+	for _, m := range q.marks[from:to] {
 		q.spare = append(q.spare, m.event)
 	}
-	q.marks = slices.Delete(q.marks, 0, n)
+	q.marks = slices.Delete(q.marks, from, to)
 }
 
 // poll learns how far the stream has got, and makes sure that a later poll can
@@ -134,7 +141,7 @@ func (q *queue) poll(seq uint64) error {
 		return err
 	}
 	if idle {
-		q.dropMarks(len(q.marks))
+		q.dropMarks(0, len(q.marks))
 		q.advance(issued)
 		return nil
 	}
@@ -147,7 +154,7 @@ func (q *queue) poll(seq uint64) error {
 			break
 		}
 		q.advance(q.marks[0].seq)
-		q.dropMarks(1)
+		q.dropMarks(0, 1)
 	}
 	if q.done.Load() < seq && seq < issued {
 		_, err = q.mark(seq)
@@ -211,7 +218,7 @@ func (q *queue) settle(ctx context.Context) error {
 		}
 		defer q.mu.Unlock()
 		err := q.poll(0)
-		return q.done.Load() == q.issued.Load(), err
+		return q.idle(), err
 	})
 	if q.flush(); q.owner.core.fault.Load() != nil {
 		return nil
@@ -225,7 +232,7 @@ func (q *queue) flush() {
 		return
 	}
 	defer q.mu.Unlock()
-	if !q.destroyed.Load() && (q.done.Load() == q.issued.Load() || q.owner.core.fault.Load() != nil) {
+	if !q.destroyed.Load() && (q.idle() || q.owner.core.fault.Load() != nil) {
 		q.stream.Flush()
 	}
 }
@@ -242,7 +249,7 @@ func (q *queue) destroyLocked() {
 		return
 	}
 	c := q.owner.core
-	q.dropMarks(len(q.marks))
+	q.dropMarks(0, len(q.marks))
 	for _, event := range q.spare {
 		c.observe(event.Close())
 	}
@@ -273,7 +280,7 @@ func (q *queue) reap() {
 	}
 	c.mu.Unlock()
 	c.observe(q.poll(lastFree))
-	if retired && q.done.Load() == q.issued.Load() {
+	if retired && q.idle() {
 		q.destroyLocked()
 	}
 }

@@ -55,9 +55,10 @@ func (d *Device) Stats() Stats {
 
 // FreeMemory returns the driver's own count of the bytes that no process holds.
 func (d *Device) FreeMemory() (int64, error) {
-	if err := d.Err(); err != nil {
+	if err := d.enter(); err != nil {
 		return 0, err
 	}
+	defer d.exit()
 	free, err := d.core.driver.FreeMemory()
 	return free, d.explain(err)
 }

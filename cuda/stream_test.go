@@ -93,6 +93,21 @@ func TestEvents(t *testing.T) {
 	})
 }
 
+// Copies to pinned memory each mark their stream, far more often than it keeps marks.
+func TestWaitEndsAlthoughMoreWorkFollows(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, id string) {
+		r := open(t, id, cuda.Options{})
+		s := r.stream()
+		b, first, later := must(cuda.Alloc[int32](s, 1)), must(cuda.AllocPinned[int32](r.Device, 1)), must(cuda.AllocPinned[int32](r.Device, 1))
+		noError(t, first.CopyFrom(s, b))
+		r.block(s)
+		for range 100 {
+			noError(t, later.CopyFrom(s, b))
+		}
+		noError(t, first.View(r.ctx, func([]int32) error { return nil }))
+	})
+}
+
 func TestGraphs(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, id string) {
 		r := open(t, id, cuda.Options{})

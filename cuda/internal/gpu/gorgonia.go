@@ -32,7 +32,9 @@ func FromCU[T handle](wrapped T) uintptr { return *(*uintptr)(unsafe.Pointer(&wr
 func EventToCU(e driver.Event) cu.Event { return ToCU[cu.Event](e.(*event).handle) }
 
 // FunctionToCU returns the function's handle.
-func FunctionToCU(f *driver.Function) cu.Function { return ToCU[cu.Function](f.Entry.(*function).handle) }
+func FunctionToCU(f *driver.Function) cu.Function {
+	return ToCU[cu.Function](f.Entry.(*function).handle)
+}
 
 // Within calls f on a locked thread whose current context is the given one.
 func Within(context uintptr, f func() error) error {

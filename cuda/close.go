@@ -1,0 +1,168 @@
+package cuda
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+)
+
+const (
+	// closeTimeout bounds the wait of Close for work that may never end.
+	closeTimeout = 10 * time.Second
+	// warmBytes stay in the memory pool when a share closes, so that the next small job maps nothing.
+	warmBytes = 64 << 20
+)
+
+// A resource is something besides memory and streams that a Device must let go of.
+type resource interface{ release() }
+
+// Close waits for d's work and returns everything that d and its shares hold.
+// If the work has not ended after 10 seconds, Close fails and the memory stays
+// charged, since a kernel may still write to it; Close may then be called again.
+// A poisoned device closes at once.
+func (d *Device) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
+	defer cancel()
+	if err := d.close(ctx); err != nil {
+		return fmt.Errorf("close %s: %w", d.name, err)
+	}
+	return nil
+}
+
+func (d *Device) close(ctx context.Context) error {
+	d.closing.Lock()
+	defer d.closing.Unlock()
+	if d.finished {
+		return nil
+	}
+	c := d.core
+	c.mu.Lock()
+	d.closed.Store(true)
+	c.wake()
+	shares := slices.Clone(d.shares)
+	c.mu.Unlock()
+
+	var err error
+	for _, s := range shares {
+		err = errors.Join(err, s.close(ctx))
+	}
+	if err != nil {
+		return err
+	}
+	if err := d.quiesce(ctx); err != nil {
+		return fmt.Errorf("its work has not ended: %w", err)
+	}
+	d.finished = true
+	return d.dismantle()
+}
+
+// quiesce frees the memory of a closed Device, and waits until no work uses it.
+func (d *Device) quiesce(ctx context.Context) error {
+	c := d.core
+	for d.calls.Load() > 0 {
+		if err := sleep(ctx, errors.New("a call is still under way")); err != nil {
+			return err
+		}
+	}
+	for _, q := range c.queuesWithin(d) {
+		if err := q.settle(ctx); err != nil {
+			return err
+		}
+	}
+	for {
+		c.mu.Lock()
+		left := slices.Clone(d.allocations)
+		c.mu.Unlock()
+		if len(left) == 0 {
+			return nil
+		}
+		for _, a := range left {
+			if err := a.reclaim(ctx); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// dismantle releases what a quiet Device still holds.
+func (d *Device) dismantle() error {
+	c := d.core
+	c.mu.Lock()
+	resources := slices.Collect(maps.Keys(d.resources))
+	c.mu.Unlock()
+	for _, r := range resources {
+		if d.disown(r) {
+			r.release()
+		}
+	}
+	for _, q := range c.queuesWithin(d) {
+		q.destroy()
+	}
+
+	c.mu.Lock()
+	d.parent.addHeld(-d.held)
+	d.held = 0
+	d.parent.shares = slices.DeleteFunc(d.parent.shares, func(s *Device) bool { return s == d })
+	d.listen()
+	c.wake()
+	c.mu.Unlock()
+
+	err := errors.Join(d.leavePartition(), c.driver.TrimPool(warmBytes), c.pinned.trim(c.driver, warmBytes))
+	if c.observe(err); c.fault.Load() != nil {
+		err = nil
+	}
+	if d.parent == c.root {
+		opened.Lock()
+		defer opened.Unlock()
+		err = errors.Join(err, c.leave())
+	}
+	return err
+}
+
+// own makes d release r when it closes. If it is too late for that, r is released now.
+func (d *Device) own(r resource) error {
+	d.core.mu.Lock()
+	err := d.Err()
+	if err == nil {
+		d.resources[r] = struct{}{}
+	}
+	d.core.mu.Unlock()
+	if err != nil {
+		r.release()
+	}
+	return err
+}
+
+// disown reports whether it falls to the caller to release r.
+func (d *Device) disown(r resource) bool {
+	d.core.mu.Lock()
+	defer d.core.mu.Unlock()
+	_, owned := d.resources[r]
+	delete(d.resources, r)
+	return owned
+}
+
+// enter keeps d's context alive until exit, for a driver call that no stream's lock covers.
+func (d *Device) enter() error {
+	d.calls.Add(1)
+	err := d.Err()
+	if err != nil {
+		d.exit()
+	}
+	return err
+}
+
+func (d *Device) exit() { d.calls.Add(-1) }
+
+// sleep waits a moment for an obstacle to go, and names it if ctx ends.
+func sleep(ctx context.Context, obstacle error) error {
+	select {
+	case <-time.After(time.Millisecond):
+		return nil
+	case <-ctx.Done():
+		return fmt.Errorf("%w: %w", obstacle, context.Cause(ctx))
+	}
+}

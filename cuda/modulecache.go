@@ -1,0 +1,85 @@
+package cuda
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/muster-gpu/muster/cuda/internal/driver"
+)
+
+// moduleCache holds a device's modules by content.
+type moduleCache struct {
+	mu      sync.Mutex
+	entries []*moduleEntry // least recently held first
+}
+
+type moduleEntry struct {
+	key     [sha256.Size]byte
+	holders int // guarded by the cache's lock
+	// turn admits one loader at a time, so that a module is compiled once.
+	turn   chan struct{}
+	module driver.Module
+}
+
+func (c *moduleCache) hold(key [sha256.Size]byte) *moduleEntry {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	entry := &moduleEntry{key: key, turn: make(chan struct{}, 1)}
+	if i := slices.IndexFunc(c.entries, func(e *moduleEntry) bool { return e.key == key }); i >= 0 {
+		entry = c.entries[i]
+		c.entries = slices.Delete(c.entries, i, i+1)
+	}
+	entry.holders++
+	c.entries = append(c.entries, entry)
+	return entry
+}
+
+func (e *moduleEntry) fill(ctx context.Context, load func() (driver.Module, error)) error {
+	select {
+	case e.turn <- struct{}{}:
+		defer func() { <-e.turn }()
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	if e.module.Unload != nil {
+		return nil
+	}
+	module, err := load()
+	if err == nil {
+		e.module = module
+	}
+	return err
+}
+
+func (c *moduleCache) drop(entry *moduleEntry) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if entry.holders--; entry.holders == 0 && entry.module.Unload == nil {
+		c.entries = slices.DeleteFunc(c.entries, func(e *moduleEntry) bool { return e == entry })
+	}
+}
+
+// evict unloads all but the keep most recent modules that nobody holds.
+func (c *moduleCache) evict(keep int) error {
+	var surplus []*moduleEntry
+	c.mu.Lock()
+	for i, entry := range slices.Backward(c.entries) {
+		if entry.holders > 0 {
+			continue
+		}
+		if keep--; keep < 0 {
+			surplus = append(surplus, entry)
+			c.entries = slices.Delete(c.entries, i, i+1)
+		}
+	}
+	c.mu.Unlock()
+
+	var err error
+	for _, entry := range surplus {
+		err = errors.Join(err, entry.module.Unload())
+	}
+	return err
+}
