@@ -7,7 +7,8 @@
 // on stderr that starts "stand-in:", if its thread has no context, or if the context, stream,
 // event, buffer, module and communicator that it involves are not all of one GPU.
 //
-// Their NVRTC takes only what compiles for CPUs, and they load no other PTX or cubin.
+// Their NVRTC takes only what compiles for CPUs, and they load no other cubin.
+// Of PTX they run only arithmetic, branches, and loads and stores of global memory.
 package standin
 
 import (

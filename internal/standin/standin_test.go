@@ -73,6 +73,34 @@ func TestCUDANumbersTheGPUsItsOwnWay(t *testing.T) {
 	}
 }
 
+func TestPlainPTXRuns(t *testing.T) {
+	if !standin.Rerun(t, 1, "a") {
+		return
+	}
+	const ptx = `.version 6.3
+.visible .entry halve(.param .u64 x, .param .u32 n)
+{
+	.reg .b64 %d<3>; .reg .b32 %w<3>; .reg .pred %p;
+	ld.param.u64 %d0, [x]; ld.param.u32 %w0, [n]; mov.u32 %w1, %tid.x;
+	setp.lt.u32 %p, %w1, %w0; @!%p bra done;
+	mad.wide.u32 %d1, %w1, 4, %d0; ld.global.f32 %w2, [%d1]; mul.rn.f32 %w2, %w2, 0f3F000000; st.global.f32 [%d1], %w2;
+done:
+	ret;
+}`
+	ctx, device := t.Context(), must(cuda.Open("cuda:0", cuda.Options{}))
+	defer device.Close()
+	halve, stream := must(must(device.Load(ctx, []byte(ptx))).Kernel("halve")), must(device.Stream(ctx))
+	data := []float32{2, -3, 5}
+	x := must(cuda.FromSlice(ctx, stream, data))
+	if err := errors.Join(stream.Launch(halve, cuda.Threads(3), x, uint32(2)), x.Download(ctx, stream, data)); err != nil ||
+		!slices.Equal(data, []float32{1, -1.5, 5}) {
+		t.Errorf("got %v, %v", data, err)
+	}
+	if _, err := device.Load(ctx, []byte(strings.Replace(ptx, "ret;", "bar.sync 0;", 1))); err == nil {
+		t.Error("an instruction with no stand-in was passed over")
+	}
+}
+
 func TestKernelsRunAndFaultOnEachGPU(t *testing.T) {
 	if !standin.Rerun(t, 3, "a") {
 		return

@@ -19,9 +19,9 @@ typedef struct {
   unsigned shared_limit;
 } function;
 
-API int cuModuleLoadDataEx(module **loaded, const Elf64_Ehdr *image, unsigned options, int *keys, void **values) {
+static int load_cubin(module **loaded, const Elf64_Ehdr *image) {
   ENTER;
-  if (strncmp((const char *)image, ELFMAG, SELFMAG) || image->e_machine == EM_CUDA) REFUSE(INVALID_IMAGE, "only the stand-in NVRTC's cubins can run");
+  if (image->e_machine == EM_CUDA) REFUSE(INVALID_IMAGE, "only the stand-in NVRTC's cubins can run");
   ssize_t size = image->e_shoff + image->e_shnum * image->e_shentsize;  // the section headers come last
   int file = memfd_create("stand-in", MFD_CLOEXEC);  // stays open, so that no later module has its path
   char path[32];
@@ -30,6 +30,14 @@ API int cuModuleLoadDataEx(module **loaded, const Elf64_Ehdr *image, unsigned op
   if (!library) REFUSE(INVALID_IMAGE, "%s", dlerror() ?: "cannot write the image");
   *loaded = new_object(MODULE, sizeof(module));
   return (*loaded)->library = library, 0;
+}
+
+API int cuModuleLoadDataEx(module **loaded, const void *image, unsigned options, int *keys, void **values) {
+  if (!strncmp(image, ELFMAG, SELFMAG)) return load_cubin(loaded, image);
+  char *cubin = assemble(image);
+  int code = cubin ? load_cubin(loaded, (void *)cubin) : INVALID_IMAGE;
+  free(cubin);
+  return code;
 }
 
 API int cuModuleUnload(module *module) {

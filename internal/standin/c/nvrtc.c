@@ -83,6 +83,15 @@ API int nvrtcDestroyProgram(program **handle) {
   return *handle = NULL, 0;
 }
 
+char *assemble(const char *ptx) {
+  program *p;
+  char *cubin = NULL;
+  if (nvrtcCreateProgram(&p, ptx, "ptx", 0, NULL, NULL) || nvrtcCompileProgram(p, 0, NULL)) refuse(__func__, 0, "%s", p->log.bytes ?: "");
+  else cubin = p->cubin.bytes, p->cubin.bytes = NULL;
+  nvrtcDestroyProgram(&p);
+  return cubin;
+}
+
 #define GETTERS(Name, field)                                                                      \
   API int nvrtcGet##Name##Size(program *p, size_t *size) { return *size = p->field.size, 0; }     \
   API int nvrtcGet##Name(program *p, char *to) { return memcpy(to, p->field.bytes, p->field.size), 0; }

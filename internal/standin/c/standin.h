@@ -85,6 +85,9 @@ int check_memory(const char *call, const void *address, size_t size, bool host_t
 int check_argument(const char *call, const void *address);
 int check_ordinal(const char *call, int ordinal, gpu **found);
 
+// Returns the cubin for some PTX, to be freed, or null.
+char *assemble(const char *ptx);
+
 // These need the lock.
 gpu *current_gpu(void);
 void *new_object(kind, size_t size);
