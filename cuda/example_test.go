@@ -105,12 +105,8 @@ func ExampleStage() {
 			if err != nil {
 				return nil, err
 			}
-			defer x.Free()
-			if err := x.Fill(lane.Stream, n); err != nil {
-				return nil, err
-			}
 			result := make([]int32, n)
-			return result, x.Download(ctx, lane.Stream, result)
+			return result, errors.Join(x.Fill(lane.Stream, n), x.Download(ctx, lane.Stream, result), x.Free())
 		},
 	}
 	for result, err := range stage.Map(context.Background(), slices.Values([]int32{3, 1, 2})) {

@@ -119,9 +119,11 @@ func TestModulesAreCachedByContentAndOptions(t *testing.T) {
 			return contents(job, s, out)[0]
 		}
 		var both sync.WaitGroup
-		both.Go(func() { count(first, "1") })
-		both.Go(func() { count(second, "1") })
+		var a, b int32
+		both.Go(func() { a = count(first, "1") })
+		both.Go(func() { b = count(second, "1") })
 		both.Wait()
+		equal(t, a+b, 1+2)
 		equal(t, count(second, "1"), 3)
 		equal(t, count(first, "10"), 10)
 	})

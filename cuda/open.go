@@ -225,7 +225,7 @@ func (c *core) leave() error {
 	c.janitor.destroy()
 	err := errors.Join(c.modules.evict(0), c.pinned.trim(c.driver, 0), c.driver.Close())
 	if c.fault.Load() != nil {
-		return nil //nolint:nilerr // nothing can be released cleanly after a fault, which was reported already
+		return nil // Nothing can be released cleanly after a fault, which was reported already.
 	}
 	return err
 }

@@ -71,6 +71,7 @@ func (d *device) FreeMemory() (int64, error) {
 	return int64(free), err
 }
 
+//nolint:gocritic // it misreads the pointer checks that cgo generates
 func (d *device) OpenPool(limit int64) error {
 	properties := C.CUmemPoolProps{
 		allocType: C.CU_MEM_ALLOCATION_TYPE_PINNED, locationType: C.CU_MEM_LOCATION_TYPE_DEVICE, locationId: C.int(d.info.Ordinal),
@@ -95,6 +96,7 @@ func (d *device) TrimPool(keep int64) error {
 	return check("cuMemPoolTrimTo", C.in_cuMemPoolTrimTo(d.context, d.pool, C.size_t(keep)))
 }
 
+//nolint:gocritic // it misreads the pointer checks that cgo generates
 func (d *device) AllocPinned(bytes int64) (uintptr, error) {
 	var p unsafe.Pointer
 	err := check("cuMemHostAlloc", C.in_cuMemHostAlloc(d.context, &p, C.size_t(bytes), C.CU_MEMHOSTALLOC_PORTABLE))

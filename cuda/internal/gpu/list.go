@@ -56,8 +56,9 @@ func loadSymbols() error {
 	if err != nil {
 		return err
 	}
-	for i := range C.muster_cuda_symbols {
-		symbol := &C.muster_cuda_symbols[i]
+	symbols := &C.muster_cuda_symbols
+	for i := range symbols {
+		symbol := &symbols[i]
 		if symbol.address, err = library.Symbol(C.GoString(symbol.name)); err != nil && symbol.since == 0 {
 			return fmt.Errorf("the NVIDIA driver is too old, or broken; CUDA 11.4 is the least: %w", err)
 		}
@@ -88,7 +89,7 @@ func describe(ordinal int) (driver.Info, error) {
 	if err != nil {
 		return driver.Info{}, err
 	}
-	id := C.GoBytes(unsafe.Pointer(&uuid), C.sizeof_CUuuid)
+	id := *(*[C.sizeof_CUuuid]byte)(unsafe.Pointer(&uuid))
 	info := driver.Info{
 		Name: C.GoString(&name[0]), UUID: fmt.Sprintf("GPU-%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:]),
 		Ordinal: ordinal, Major: int(major), Minor: int(minor), Memory: int64(memory), SMs: int(sms),

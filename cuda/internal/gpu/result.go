@@ -32,6 +32,7 @@ func ready(call string, result C.CUresult) (bool, error) {
 	return result == C.CUDA_SUCCESS, check(call, result)
 }
 
+//nolint:gocritic // it misreads the pointer checks that cgo generates
 func (e *resultError) Error() string {
 	if e.result > C.result_too_old {
 		return fmt.Sprintf("%s needs CUDA %s, and the driver has %s; upgrade the NVIDIA driver",
