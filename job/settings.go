@@ -21,12 +21,12 @@ type Setting struct {
 }
 
 // Settings lists the keys that Set takes.
-func Settings() []Setting { return slices.Clone(settings) }
+func Settings() []Setting { return slices.Concat(settings, launchSettings) }
 
 // Set parses value into the field that key names. Each call for "env" adds a variable.
 // The error describes the value, and leaves it to the caller to name the key or flag.
 func (s *Spec) Set(key, value string) error {
-	for _, setting := range settings {
+	for _, setting := range Settings() {
 		if setting.Key == key {
 			return setting.set(s, value)
 		}
@@ -56,9 +56,6 @@ var settings = []Setting{
 		return err
 	}},
 	{"wait_for_nodes", "", "queue the job even if today's nodes could never hold it", func(s *Spec, v string) error { return setSwitch(&s.WaitForNodes, v) }},
-	{"chdir", "DIR", "run the command in this directory on the nodes (default: the current one)", func(s *Spec, v string) error { s.Chdir = v; return nil }},
-	{"env", "K[=V]", "set a variable for the ranks, or pass on your own", func(s *Spec, v string) error { s.Env = append(s.Env, v); return nil }},
-	{"export", "all|none", "whether ranks inherit your environment (default all)", setExport},
 }
 
 func setCount(field *int, text string, least int) error {
@@ -108,14 +105,6 @@ func setDevice(s *Spec, text string) error {
 		s.Device = choice
 	default:
 		return fmt.Errorf("%q is not auto, gpu or cpu", text)
-	}
-	return nil
-}
-
-func setExport(s *Spec, text string) error {
-	s.ExportNone = strings.EqualFold(text, "none")
-	if !s.ExportNone && !strings.EqualFold(text, "all") {
-		return fmt.Errorf("%q is neither all nor none", text)
 	}
 	return nil
 }

@@ -40,8 +40,17 @@ type Spec struct {
 	WaitForNodes bool           `json:"wait_for_nodes,omitempty"`
 
 	Chdir      string   `json:"chdir,omitempty"`       // by default the submitter's directory
+	Upload     string   `json:"upload,omitempty"`      // a directory to send; the command runs in the copy
 	Env        []string `json:"env,omitempty"`         // K=V, or K for the submitter's value
-	ExportNone bool     `json:"export_none,omitempty"` // inherit only what Env names
+	EnvFiles   []string `json:"env_file,omitempty"`    // files of K=V lines, which Env overrides
+	ExportNone bool     `json:"export_none,omitempty"` // inherit only what Env and EnvFiles name
+
+	// Stdin makes rank 0 read what a client sends, and not /dev/null.
+	Stdin bool `json:"stdin,omitempty"`
+	PTY   bool `json:"pty,omitempty"` // rank 0 has a terminal
+	JAX   bool `json:"jax,omitempty"` // set what jax.distributed.initialize() looks for
+	// VirtualLocalRank shows each rank only its own GPU, and a LOCAL_RANK of 0.
+	VirtualLocalRank bool `json:"virtual_local_rank,omitempty"`
 }
 
 // EachGPU as ProcsPerNode asks for one rank on each GPU. Unless GPUsPerNode
@@ -109,7 +118,7 @@ func (s *Spec) Ranks() (ranks int, known bool) {
 
 // Validate returns an *InvalidError if no cluster could run the job.
 func (s *Spec) Validate() error {
-	for _, check := range []func() error{s.checkWork, s.checkRanges, s.checkDevices, s.checkText} {
+	for _, check := range []func() error{s.checkWork, s.checkRanges, s.checkDevices, s.checkName, s.checkLaunch} {
 		if err := check(); err != nil {
 			return &InvalidError{Err: err}
 		}
@@ -188,19 +197,9 @@ func (s *Spec) checkDevices() error {
 	return nil
 }
 
-func (s *Spec) checkText() error {
+func (s *Spec) checkName() error {
 	if len(s.Name) > maxNameLength || !utf8.ValidString(s.Name) || strings.ContainsFunc(s.Name, unicode.IsControl) {
 		return fmt.Errorf("a job's name has at most %d bytes of printable text", maxNameLength)
-	}
-	for _, text := range append(append([]string{s.Chdir}, s.Command...), s.Env...) {
-		if strings.ContainsRune(text, 0) {
-			return errors.New("an argument, directory or variable of the job holds a NUL byte")
-		}
-	}
-	for _, variable := range s.Env {
-		if variable == "" || variable[0] == '=' {
-			return errors.New("--env needs a name: write K=V, or K to pass on your own value")
-		}
 	}
 	return nil
 }

@@ -10,7 +10,7 @@ if [ ! -s "$out/tests" ]; then
   exit 2
 fi
 for packed in "$out"/*.gz; do
-  gzip -dc "$packed" >"${packed%.gz}" && chmod +x "${packed%.gz}" || exit 2
+  gzip -dkf "$packed" && chmod +x "${packed%.gz}" || exit 2
 done
 
 export MUSTER_TEST_GPU=required
