@@ -59,13 +59,8 @@ func (c *Client) upload(ctx context.Context, spec *job.Spec, work *wire.Work) er
 		return err
 	}
 	work.Program = digest
-	if ranks, known := spec.Ranks(); known {
-		if _, err := program.Layout(ranks, nil); err != nil {
-			return &job.InvalidError{Err: err}
-		}
-		work.RankMemory = program.Memory(ranks)
-	}
-	return nil
+	work.RankMemory, err = program.RankMemory(spec)
+	return err
 }
 
 // nameOf names a job after its command.

@@ -16,6 +16,8 @@ const (
 	maxSlots = 3
 	// maxChunk is enough to hide the cost of starting a copy; more would only delay the first launch.
 	maxChunk = 32 << 20
+	// usefulChunks is the room below which streaming is mostly overhead.
+	usefulChunks = maxSlots << 20
 )
 
 // Fit says how a rank's arrays fit its budget.

@@ -32,10 +32,10 @@ func TestFitStaysWithinTheBudget(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if _, err := layout.Fit(0, program.Memory(size)-1); err == nil {
+		if _, err := layout.Fit(0, layout.needs(0).least()-1); err == nil {
 			t.Fatal("the job fits in less than its least memory")
 		}
-		budget, next := program.Memory(size)+rapid.Int64Range(0, 1<<34).Draw(t, "spare"), map[*Array]int64{}
+		budget, next := layout.needs(0).least()+rapid.Int64Range(0, 1<<34).Draw(t, "spare"), map[*Array]int64{}
 		for rank := range size {
 			fit, err := layout.Fit(rank, budget)
 			if err != nil {

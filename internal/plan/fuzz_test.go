@@ -23,7 +23,7 @@ func FuzzValue(f *testing.F) {
 			}}
 			place(&p.Job)
 			if layout, err := p.Layout(3, nil); err == nil {
-				if _, err := layout.Fit(0, p.Memory(3)); err != nil {
+				if _, err := layout.Fit(0, layout.needs(0).least()); err != nil {
 					t.Fatal(err)
 				}
 			}

@@ -40,7 +40,7 @@ func Prepare(ctx context.Context, kernel *job.Kernel, store blob.Store) (*Progra
 			return nil, "", err
 		}
 	}
-	digest, err := put(ctx, store, d.Program, "program")
+	digest, err := d.Store(ctx, store)
 	if err != nil {
 		return nil, "", err
 	}

@@ -31,6 +31,11 @@ func Load(ctx context.Context, store blob.Store, program blob.Digest) (*Program,
 	return fetch[Program](ctx, store, program, "program")
 }
 
+// Store puts the Program itself in the store.
+func (p *Program) Store(ctx context.Context, store blob.Store) (blob.Digest, error) {
+	return put(ctx, store, p, "program")
+}
+
 func fetch[T any](ctx context.Context, store blob.Store, digest blob.Digest, what string) (*T, error) {
 	data, err := store.Get(ctx, digest)
 	if err != nil {
@@ -65,14 +70,30 @@ func (p *Program) Blobs() []blob.Digest {
 	return blobs
 }
 
-// Memory returns the least device memory that one of so many ranks needs. It leaves out
-// arrays whose shapes come from files on the nodes, and is 0 if Layout fails.
-func (p *Program) Memory(ranks int) int64 {
+// RankMemory returns the device memory to set aside for each rank of a job, as far as it is known
+// before the job is placed. It refuses a job that cannot be laid out, or cannot fit the budget that it names.
+func (p *Program) RankMemory(spec *job.Spec) (int64, error) {
+	ranks, known := spec.Ranks()
+	if !known {
+		return 0, nil
+	}
 	layout, err := p.Layout(ranks, nil)
 	if err != nil {
-		return 0
+		return 0, invalid(err)
 	}
-	return layout.needs(0).least()
+	budget, flag := spec.GPUMemory, "--gpu-memory"
+	if !spec.PrefersGPU() {
+		budget, flag = spec.Memory, "--memory"
+	}
+	needs := layout.needs(0)
+	switch {
+	case budget > 0 && needs.least() > budget:
+		return 0, invalid(fmt.Errorf("%w; raise %s", needs.refuse(budget), flag))
+	case budget > 0 || spec.Memory > 0:
+		return needs.least(), nil
+	}
+	// A job that names no budget may be given just this, and should then not stream a row at a time.
+	return min(needs.least()+usefulChunks, needs.resident(needs.fixed)+needs.resident(needs.streamable)), nil
 }
 
 // position names a line of the job file, for errors.

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-gpu/muster/internal/blob"
@@ -14,7 +15,7 @@ import (
 )
 
 // A blob is stored as numbered parts that each fit a NATS message, and then a head that holds
-// its size. Every message has a subject of its own, so writing a blob twice, even at the same
+// its size and age. Every message has a subject of its own, so writing a blob twice, even at the same
 // time, does no harm; the object store would drop the first copy under its readers.
 const (
 	blobPrefix  = "muster.blob."
@@ -23,6 +24,8 @@ const (
 	headPart    = "size"
 	// blobRefresh is the age at which Put writes a blob again, so that it lasts another Retention.
 	blobRefresh = 24 * time.Hour
+	// blobTouch is the age at which Put writes only the head again.
+	blobTouch = BlobGrace / 10
 )
 
 func blobSubject(digest blob.Digest, part string) string {
@@ -48,14 +51,15 @@ func (s *Store) Put(ctx context.Context, data []byte) (blob.Digest, error) {
 	}
 	digest := blob.Sum(data)
 	head, err := s.blobs.last(ctx, blobSubject(digest, headPart))
-	if head != nil && time.Since(head.Time) < blobRefresh {
+	if head != nil && s.renew(ctx, head) {
 		return digest, nil
 	}
+	written := time.Now().Unix()
 	if err == nil {
 		err = eachPart(ctx, digest, data, s.blobs.put)
 	}
 	if err == nil {
-		err = s.blobs.put(ctx, blobSubject(digest, headPart), strconv.AppendInt(nil, int64(len(data)), 10))
+		err = s.blobs.put(ctx, blobSubject(digest, headPart), fmt.Append(nil, len(data), written))
 	}
 	switch {
 	case err == nil:
@@ -66,30 +70,52 @@ func (s *Store) Put(ctx context.Context, data []byte) (blob.Digest, error) {
 	return "", fmt.Errorf("send a file to the coordinator: %w", err)
 }
 
+// renew reports whether a stored blob will last as a new one would. It writes the head again, so that a sweep sees it is in use.
+func (s *Store) renew(ctx context.Context, head *jetstream.RawStreamMsg) bool {
+	if _, written := readHead(head); time.Since(written) >= blobRefresh {
+		return false
+	} else if time.Since(head.Time) < blobTouch {
+		return true
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	_, err := s.js.Publish(ctx, head.Subject, head.Data, jetstream.WithExpectLastSequencePerSubject(head.Sequence))
+	return err == nil
+}
+
+// readHead returns a blob's size and when its parts were written. A damaged head gives what fails every later check.
+func readHead(head *jetstream.RawStreamMsg) (size int, written time.Time) {
+	var seconds int64
+	_, _ = fmt.Sscan(string(head.Data), &size, &seconds)
+	return min(max(size, 0), blob.MaxSize), time.Unix(seconds, 0)
+}
+
 // Get returns a blob, checked against its digest.
 func (s *Store) Get(ctx context.Context, digest blob.Digest) ([]byte, error) {
 	if !digest.Valid() {
 		return nil, fmt.Errorf("%q is not a block's digest", digest)
 	}
-	read := func(ctx context.Context, subject string) ([]byte, error) {
+	read := func(ctx context.Context, subject string) (*jetstream.RawStreamMsg, error) {
 		msg, err := s.blobs.last(ctx, subject)
 		if err != nil {
 			return nil, fmt.Errorf("fetch a file from the coordinator: %w", err)
 		}
 		if msg == nil {
-			return nil, fmt.Errorf("the coordinator no longer has the block %.12s: files are kept for %d days", digest, Retention/(24*time.Hour))
+			return nil, fmt.Errorf("the coordinator no longer has the block %.12s: files are kept for %d days, or less when its file store fills up", digest, Retention/(24*time.Hour))
 		}
-		return msg.Data, nil
+		return msg, nil
 	}
 	head, err := read(ctx, blobSubject(digest, headPart))
 	if err != nil {
 		return nil, err
 	}
-	size, _ := strconv.Atoi(string(head)) // a damaged size fails the check below
-	data := make([]byte, min(max(size, 0), blob.MaxSize))
+	size, _ := readHead(head)
+	data := make([]byte, size)
 	err = eachPart(ctx, digest, data, func(ctx context.Context, subject string, part []byte) error {
 		stored, err := read(ctx, subject)
-		copy(part, stored)
+		if err == nil {
+			copy(part, stored.Data)
+		}
 		return err
 	})
 	if err != nil {

@@ -18,10 +18,8 @@ func Check(ctx context.Context, spec *job.Spec) (device string, err error) {
 	if err != nil {
 		return "", err
 	}
-	if ranks, known := spec.Ranks(); known {
-		if _, err := program.Layout(ranks, nil); err != nil {
-			return "", &job.InvalidError{Err: err}
-		}
+	if _, err := program.RankMemory(spec); err != nil {
+		return "", err
 	}
 	id := rendezvous.CPU
 	if spec.PrefersGPU() {

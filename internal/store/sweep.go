@@ -1,0 +1,60 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-gpu/muster/internal/blob"
+)
+
+// BlobGrace is how long after a Put a blob is kept though nothing refers to it yet.
+const BlobGrace = 15 * time.Minute
+
+var errSwept = errors.New("enough has been removed")
+
+// BlobsOver returns by how many bytes the blobs exceed a fraction of their limit.
+func (s *Store) BlobsOver(ctx context.Context, fraction float64) (over int64, err error) {
+	err = s.blobs.do(ctx, func(ctx context.Context, _ jetstream.Stream) error {
+		// Info would write to the handle that all requests share.
+		handle, err := s.js.Stream(ctx, blobStream)
+		if err == nil {
+			info := handle.CachedInfo()
+			over = int64(info.State.Bytes) - int64(fraction*float64(info.Config.MaxBytes))
+		}
+		return err
+	})
+	return over, err
+}
+
+// SweepBlobs removes blobs that were last Put before a time and are not kept, oldest first,
+// until it has freed the wanted bytes or none is left. It returns what it freed.
+func (s *Store) SweepBlobs(ctx context.Context, wanted int64, before time.Time, keep map[blob.Digest]bool) (freed int64, err error) {
+	err = s.blobs.each(ctx, blobSubject("*", headPart), func(head *jetstream.RawStreamMsg) error {
+		if freed >= wanted || !head.Time.Before(before) {
+			return errSwept
+		}
+		digest := blob.Digest(strings.TrimSuffix(strings.TrimPrefix(head.Subject, blobPrefix), "."+headPart))
+		if keep[digest] {
+			return nil
+		}
+		return s.blobs.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
+			// A Put that races with this one either replaces the head first, or writes new parts after it.
+			if err := handle.DeleteMsg(ctx, head.Sequence); errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+				return nil
+			} else if err != nil {
+				return err
+			}
+			size, _ := readHead(head)
+			freed += int64(size)
+			return handle.Purge(ctx, jetstream.WithPurgeSubject(blobSubject(digest, "*")), jetstream.WithPurgeSequence(head.Sequence))
+		})
+	})
+	if errors.Is(err, errSwept) {
+		err = nil
+	}
+	return freed, err
+}
