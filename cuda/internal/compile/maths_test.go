@@ -55,6 +55,7 @@ func formulas() []formula {
 		"FLT_MAX": math.MaxFloat32, "DBL_MAX": math.MaxFloat64, "INT64_MIN": math.MinInt64, "M_PI": math.Pi, "M_2_SQRTPI": 2 / math.SqrtPi,
 		"__float2int_rn(2.5f) + __float2int_ru(0.1f)": 3, "__float2int_rz(xf + 1e20f)": math.MaxInt32, "__float2uint_rd(-xf)": 0,
 		"__clz(i & 0) + __ffs(8) + __saturatef(2 + xf)": 37, "__byte_perm(0x33221100, 0x77665544, 0x7250)": 0x77225500,
+		"1 / min(xf * 0, -yf * 0)": math.Inf(-1), "1 / fmaxf(-xf * 0, yf * 0)": math.Inf(1),
 		"sinpi(3.0) + cospi(0.5)": 0, "__mul24(0x1ffffff, 5)": -5, "__sad(-3, 4, 1)": 8,
 	} {
 		all = append(all, formula{text, 1e-15, func(_, _ float64) float64 { return value }})
@@ -114,7 +115,7 @@ func TestMaths(t *testing.T) {
 			for n, f := range all {
 				for s, got := range out[n*samples:][:samples] {
 					x, y := in[2*s], in[2*s+1]
-					if want := f.want(x, y); got != want && !(math.Abs(got-want) <= f.tolerance*max(1, math.Abs(want))) {
+					if want := f.want(x, y); got != want && !(math.Abs(got-want)/max(1, math.Abs(want)) <= f.tolerance) {
 						t.Errorf("%s at x=%v, y=%v: got %v, want %v", f.text, x, y, got, want)
 						break
 					}

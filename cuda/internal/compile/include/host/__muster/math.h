@@ -33,7 +33,7 @@ __MUSTER_UNARY(floor) __MUSTER_UNARY(ceil) __MUSTER_UNARY(trunc) __MUSTER_UNARY(
 __MUSTER_MATH_1(int, int, ilogb) __MUSTER_MATH_1(long, long, lrint) __MUSTER_MATH_1(long, long, lround)
 __MUSTER_MATH_1(long long, long long, llrint) __MUSTER_MATH_1(long long, long long, llround)
 __MUSTER_BINARY(pow) __MUSTER_BINARY(atan2) __MUSTER_BINARY(hypot) __MUSTER_BINARY(fmod) __MUSTER_BINARY(remainder)
-__MUSTER_BINARY(fmin) __MUSTER_BINARY(fmax) __MUSTER_BINARY(fdim) __MUSTER_BINARY(copysign) __MUSTER_BINARY(nextafter)
+__MUSTER_BINARY(fdim) __MUSTER_BINARY(copysign) __MUSTER_BINARY(nextafter)
 __MUSTER_WITH(ldexp, int, int) __MUSTER_WITH(scalbn, int, int) __MUSTER_WITH(frexp, int *, int *) __MUSTER_WITH(modf, double *, float *)
 
 extern "C" {
@@ -109,10 +109,20 @@ __MUSTER_DERIVED(normcdfinv, -__muster::sqrt2 * erfcinv(2 * x))
 __MUSTER_PER_PRECISION(float, f)
 __MUSTER_PER_PRECISION(double, )
 
-// Unlike a plain comparison, these return the other operand when one is NaN.
-#define __MUSTER_MIN_MAX(R, A, B)                                        \
-  inline R min(A a, B b) { return (R)b < (R)a || a != a ? (R)b : (R)a; } \
-  inline R max(A a, B b) { return (R)b > (R)a || a != a ? (R)b : (R)a; }
+namespace __muster {
+
+// As on a GPU, -0 is less than +0.
+template <class T> inline bool less(T a, T b) {
+  if constexpr (T(0.5) == 0) return a < b;
+  else return (a < b) | ((a == b) & (signbit(a) > signbit(b)));
+}
+
+}  // namespace __muster
+
+// Where one operand is NaN, these return the other.
+#define __MUSTER_MIN_MAX(R, A, B)                                                       \
+  inline R min(A a, B b) { return __muster::less<R>(b, a) | (a != a) ? (R)b : (R)a; }   \
+  inline R max(A a, B b) { return __muster::less<R>(a, b) | (a != a) ? (R)b : (R)a; }
 #define __MUSTER_MIN_MAX_PAIR(Narrow, Wide)                                   \
   __MUSTER_MIN_MAX(Narrow, Narrow, Narrow) __MUSTER_MIN_MAX(Wide, Wide, Wide) \
   __MUSTER_MIN_MAX(Wide, Narrow, Wide) __MUSTER_MIN_MAX(Wide, Wide, Narrow)
@@ -121,6 +131,14 @@ __MUSTER_MIN_MAX_PAIR(int, unsigned)
 __MUSTER_MIN_MAX_PAIR(long, unsigned long)
 __MUSTER_MIN_MAX_PAIR(long long, unsigned long long)
 __MUSTER_MIN_MAX_PAIR(float, double)
+
+#define __MUSTER_FLOAT_EXTREME(name)                                       \
+  inline float f##name##f(float x, float y) { return name(x, y); }         \
+  inline float f##name(float x, float y) { return name(x, y); }            \
+  template <class T, class U> inline __muster::as_double<T, U> f##name(T x, U y) { return name((double)x, (double)y); }
+
+__MUSTER_FLOAT_EXTREME(min)
+__MUSTER_FLOAT_EXTREME(max)
 
 inline unsigned umin(unsigned a, unsigned b) { return min(a, b); }
 inline unsigned umax(unsigned a, unsigned b) { return max(a, b); }
