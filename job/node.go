@@ -20,23 +20,30 @@ type Node struct {
 	Address      string `json:"address"`
 	CPUs         int    `json:"cpus"`
 	CPUsReserved int    `json:"cpus_reserved"`
+	// NCCL is the version of the library that the node's own workers load, or empty.
+	NCCL   string            `json:"nccl"`
+	Labels map[string]string `json:"labels"`
 	// Devices holds the node's GPUs, and one device of kind CPU whose budget is the host memory.
 	Devices []Device `json:"devices"`
 }
 
 // Device is a GPU, or a node's CPUs and host memory.
 type Device struct {
-	Kind            Choice `json:"kind"`
-	Name            string `json:"name"`
-	UUID            string `json:"uuid"`
-	MemoryBudget    int64  `json:"memory_budget"`
-	MemoryReserved  int64  `json:"memory_reserved"`
-	Streams         int    `json:"streams"`
-	StreamsReserved int    `json:"streams_reserved"`
+	Kind           Choice `json:"kind"`
+	Name           string `json:"name"`
+	UUID           string `json:"uuid"`
+	MemoryBudget   int64  `json:"memory_budget"`
+	MemoryReserved int64  `json:"memory_reserved"`
+	// MemoryOutside is the part of the budget that processes outside Muster hold just now.
+	MemoryOutside   int64 `json:"memory_outside"`
+	Streams         int   `json:"streams"`
+	StreamsReserved int   `json:"streams_reserved"`
 	// SMs counts those that can be dealt out to partitions, which come in multiples of SMGranularity.
 	SMs           int `json:"sms"`
 	SMGranularity int `json:"sm_granularity"`
 	SMsReserved   int `json:"sms_reserved"`
+	// Links says how well a GPU is connected to each of the node's GPUs, in their order. Higher is better.
+	Links []int `json:"links"`
 	// Generation rises each time the device's worker is replaced.
 	Generation int `json:"generation"`
 	// Unhealthy says why the device takes no jobs, and is otherwise empty.

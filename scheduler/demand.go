@@ -93,9 +93,10 @@ func (d demand) sizeForGPUs(l *Ledger, grant *job.Grant) shortage {
 		part := d.partOf(gpu.Device, ranksOnGPU, d.nodes*count > 1)
 		if small := d.tooSmall(gpu.Device, part, ranksOnGPU); small.of != nothing {
 			lack, lack.node = small, grant.Node
-		} else if gpu.takes(part) && len(grant.GPUs) < count {
-			grant.GPUs = append(grant.GPUs, part)
+		} else if rest := freeMemory(gpu.Device); gpu.takes(part) && rest >= max(d.Spec.GPUMemory, d.RankMemory*int64(ranksOnGPU), 1) && len(grant.GPUs) < count {
 			portion += float64(part.Memory) / float64(gpu.MemoryBudget)
+			part.Memory = min(part.Memory, rest)
+			grant.GPUs = append(grant.GPUs, part)
 		}
 	}
 	if len(grant.GPUs) < count {

@@ -112,7 +112,9 @@ func (l *Ledger) idleGPUs() (count int) {
 	return count
 }
 
-func freeMemory(device *job.Device) int64 { return device.MemoryBudget - device.MemoryReserved }
+func freeMemory(device *job.Device) int64 {
+	return max(device.MemoryBudget-device.MemoryOutside-device.MemoryReserved, 0)
+}
 
 // takes reports whether part fits beside what the GPU already runs.
 func (g *gpuAccount) takes(part job.GPUGrant) bool {
@@ -121,5 +123,6 @@ func (g *gpuAccount) takes(part job.GPUGrant) bool {
 	if g.jobs > 0 && (part.Whole || g.whole > 0 || partitionsDiffer || part.Communicator && g.communicators > 0) {
 		return false
 	}
-	return part.Memory <= freeMemory(g.Device) && part.Streams <= g.Streams-g.StreamsReserved && part.SMs <= g.SMs-g.SMsReserved
+	// What outsiders hold is always moving, which must not make a node refuse a GPU that was given whole.
+	return (part.Whole || part.Memory <= freeMemory(g.Device)) && part.Streams <= g.Streams-g.StreamsReserved && part.SMs <= g.SMs-g.SMsReserved
 }

@@ -88,7 +88,11 @@ func ledgersOf(nodes []Node) (idle, current []*Ledger) {
 		if node.State != job.NodeReady {
 			continue
 		}
-		idle = append(idle, NewLedger(node.Node))
+		empty := NewLedger(node.Node)
+		for i := range empty.node.Devices {
+			empty.node.Devices[i].MemoryOutside = 0
+		}
+		idle = append(idle, empty)
 		if !node.Paused {
 			current = append(current, NewLedger(node.Node, node.Held...))
 		}

@@ -32,6 +32,7 @@ type Empty struct{}
 type Work struct {
 	Spec       job.Spec    `json:"spec"`
 	Program    blob.Digest `json:"program"`
+	Upload     blob.Digest `json:"upload"` // lists the files of Spec.Upload
 	RankMemory int64       `json:"rank_memory"`
 }
 
@@ -65,7 +66,8 @@ func (s *Submission) Validate() error {
 			bytesize.Format(int64(size)), bytesize.Format(maxSubmission))
 	case !ValidUser(s.User):
 		fault = fmt.Errorf("%q cannot be a user's name", s.User)
-	case !ValidName(s.Nonce), spec.Kernel != nil, spec.Env != nil, s.Work.RankMemory < 0, s.Work.Program != "" && !s.Work.Program.Valid():
+	case !ValidName(s.Nonce), spec.Kernel != nil, spec.Env != nil, spec.EnvFiles != nil, s.Work.RankMemory < 0,
+		s.Work.Program != "" && !s.Work.Program.Valid(), s.Work.Upload != "" && !s.Work.Upload.Valid():
 		fault = errors.New("the submission is malformed")
 	case s.Work.Program != "":
 		spec.Kernel = &job.Kernel{}
@@ -93,7 +95,10 @@ type JobRef struct {
 type JobDetail struct {
 	Status  job.Status    `json:"status"`
 	Program blob.Digest   `json:"program"`
-	Results []blob.Digest `json:"results"` // by rank, once the job has succeeded
+	Results []blob.Digest `json:"results"` // by rank, once the job has ended; "" for a rank that left none
+	// Attempt and Gang are set while the job runs.
+	Attempt AttemptID `json:"attempt"`
+	Gang    []Member  `json:"gang"`
 }
 
 // JobFilter picks jobs, oldest first.

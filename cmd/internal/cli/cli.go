@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -30,7 +31,10 @@ func Muster() int {
 		title string
 		verbs []*cobra.Command
 	}{
-		{"Jobs:", []*cobra.Command{runCommand(), jobsCommand(), statusCommand(), logsCommand(), waitCommand(), fetchCommand(), cancelCommand(), benchCommand(), exampleCommand()}},
+		{"Jobs:", slices.Concat(
+			[]*cobra.Command{runCommand(), jobsCommand(), statusCommand(), logsCommand(), waitCommand(), fetchCommand(), cancelCommand()},
+			launcherCommands(), []*cobra.Command{benchCommand(), exampleCommand()},
+		)},
 		{"Cluster:", []*cobra.Command{coordinatorCommand(), nodeCommand(), nodesCommand(), loginCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})

@@ -161,7 +161,8 @@ func (c *Core) advance(j *jobState) {
 		}
 	}
 	delete(c.running, j.Status.ID)
-	verdict, exits := j.Attempt.Verdict, j.progress.exits
+	verdict := j.Attempt.Verdict
+	j.Results = resultsOf(j.progress.exits)
 	j.Attempt, j.progress, j.placement = nil, nil, 0
 	switch {
 	case j.Cancelled != "":
@@ -169,18 +170,20 @@ func (c *Core) advance(j *jobState) {
 	case verdict != nil:
 		c.retryOrFail(j, verdict)
 	default:
-		j.Results, j.Status.Failure = resultsOf(exits), nil
+		j.Status.Failure = nil
 		c.end(j, job.Succeeded, 0, "")
 	}
 }
 
 func resultsOf(exits []*wire.RankExit) []blob.Digest {
-	if !slices.ContainsFunc(exits, func(exit *wire.RankExit) bool { return exit.Result != "" }) {
+	if !slices.ContainsFunc(exits, func(exit *wire.RankExit) bool { return exit != nil && exit.Result != "" }) {
 		return nil
 	}
 	results := make([]blob.Digest, len(exits))
 	for rank, exit := range exits {
-		results[rank] = exit.Result
+		if exit != nil {
+			results[rank] = exit.Result
+		}
 	}
 	return results
 }

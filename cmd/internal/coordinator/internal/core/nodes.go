@@ -172,8 +172,19 @@ func (c *Core) describe(n *nodeState, node job.Node) {
 		n.Since = c.now
 		c.note(fmt.Sprintf("node %s is %s", node.Name, node.State))
 	}
-	n.Node.Node = node
-	c.pending.savedNodes[n], c.pending.reschedule = true, true
+	if !reflect.DeepEqual(lasting(node), lasting(n.Node.Node)) {
+		c.pending.savedNodes[n] = true
+	}
+	n.Node.Node, c.pending.reschedule = node, true
+}
+
+// lasting leaves out what changes too often to be worth storing.
+func lasting(node job.Node) job.Node {
+	node.Devices = slices.Clone(node.Devices)
+	for i := range node.Devices {
+		node.Devices[i].MemoryOutside = 0
+	}
+	return node
 }
 
 // judge decides whether a silent node is gone.

@@ -19,7 +19,11 @@ func (c *Core) Job(id string) (*wire.JobDetail, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &wire.JobDetail{Status: j.Status, Program: j.Work.Program, Results: j.Results}, nil
+	detail := &wire.JobDetail{Status: j.Status, Program: j.Work.Program, Results: j.Results}
+	if j.Attempt != nil {
+		detail.Attempt, detail.Gang = j.Attempt.ID, j.Attempt.Gang
+	}
+	return detail, nil
 }
 
 // Jobs returns a page of the jobs that filter picks.
