@@ -12,34 +12,30 @@ import (
 
 const pointerSize = 8
 
-// appendArgument adds the value that arg gives a parameter, and returns the array that it is, if any.
-func appendArgument(words []uint64, p compile.Param, arg any) ([]uint64, Array, error) {
-	takesPointer := p.Kind == compile.Pointer || p.Kind == compile.Other && p.Size == pointerSize
-	if array, ok := arrayOf(arg); ok {
-		switch {
-		case array.allocation == nil:
-			return nil, Array{}, errZeroArray
-		case !takesPointer || p.Type.Valid() && p.Type != array.elem:
-			return nil, Array{}, fmt.Errorf("the kernel takes %v, not a buffer of %v", p, array.elem)
-		}
-		return append(words, uint64(array.Address())), array, nil
+func takesPointer(p *compile.Param) bool {
+	return p.Kind == compile.Pointer || p.Kind == compile.Other && p.Size == pointerSize
+}
+
+func addressFor(p *compile.Param, a Array) (uint64, error) {
+	switch {
+	case a.allocation == nil:
+		return 0, errZeroArray
+	case !takesPointer(p) || p.Type != a.elem && p.Type.Valid():
+		return 0, fmt.Errorf("the kernel takes %v, not a buffer of %v", p, a.elem)
 	}
-	if raw, ok := arg.([]byte); ok {
-		if len(raw) != p.Size {
-			return nil, Array{}, fmt.Errorf("the kernel takes %d bytes, not %d", p.Size, len(raw))
-		}
-		for len(raw) > 0 {
-			var word [8]byte
-			raw = raw[copy(word[:], raw):]
-			words = append(words, binary.LittleEndian.Uint64(word[:]))
-		}
-		return words, Array{}, nil
+	return uint64(a.Address()), nil
+}
+
+func appendRaw(words []uint64, p *compile.Param, raw []byte) ([]uint64, error) {
+	if len(raw) != p.Size {
+		return nil, fmt.Errorf("the kernel takes %d bytes, not %d", p.Size, len(raw))
 	}
-	if arg == nil && takesPointer {
-		return append(words, 0), Array{}, nil
+	for len(raw) > 0 {
+		var word [8]byte
+		raw = raw[copy(word[:], raw):]
+		words = append(words, binary.LittleEndian.Uint64(word[:]))
 	}
-	word, err := numberFor(p, arg)
-	return append(words, word), Array{}, err
+	return words, nil
 }
 
 // arrayOf lists the types because a call through an interface would move every argument to the heap.
@@ -75,7 +71,10 @@ func arrayOf(arg any) (Array, bool) {
 	return Array{}, false
 }
 
-func numberFor(p compile.Param, arg any) (uint64, error) {
+func numberFor(p *compile.Param, arg any) (uint64, error) {
+	if arg == nil && takesPointer(p) {
+		return 0, nil
+	}
 	if p.Kind == compile.Scalar {
 		switch n := arg.(type) {
 		case int:

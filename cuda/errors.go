@@ -59,7 +59,7 @@ func (e *MemoryError) Error() string {
 	}
 	request := "allocate " + bytesize.Format(e.Requested) + label
 	if e.Cause != nil {
-		return fmt.Sprintf("%s: within the %sbudget of %s (%s), but the driver refused: %v; does another process hold the memory?",
+		return fmt.Sprintf("%s: within the %sbudget of %s (%s), but the driver refused: %v; the free memory is fragmented, or another process holds it",
 			request, kind, e.Budget, room, e.Cause)
 	}
 	return fmt.Sprintf("%s: over the %sbudget of %s (%s)", request, kind, e.Budget, room)

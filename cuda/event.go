@@ -25,7 +25,7 @@ var errEventClosed = fmt.Errorf("the event is %w", ErrClosed)
 func (s *Stream) Record() (*Event, error) {
 	q := s.queue
 	e := &Event{device: s.device}
-	err := s.submit(operation{}, func() (err error) {
+	err := s.submit(&operation{}, func() (err error) {
 		e.at = point{q, q.issued.Load() + 1}
 		if e.event, err = q.stream.NewEvent(true); err != nil {
 			return err
@@ -47,7 +47,7 @@ func (s *Stream) After(e *Event) error {
 	if err := s.device.accept(e.device); err != nil {
 		return failed("wait for an event", err)
 	}
-	return failed("wait for an event", s.submit(operation{}, func() error {
+	return failed("wait for an event", s.submit(&operation{}, func() error {
 		return e.with(s.queue.stream.Wait)
 	}))
 }

@@ -39,7 +39,7 @@ func (s *Stream) Do(name string, uses []Use, enqueue func(Handles) error) error 
 	if !s.device.core.info.GPU {
 		return failed(name, errHostHandles)
 	}
-	return s.submit(operation{uses: uses, kernels: []string{name}, capturable: true}, func() error {
+	return s.submit(&operation{uses: uses, kernels: []string{name}, capturable: true}, func() error {
 		stream, context := s.queue.stream.Handles()
 		return enqueue(Handles{stream, context})
 	})

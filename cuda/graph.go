@@ -62,7 +62,7 @@ func (g *Graph) capture(s *Stream, record func(*Stream) error) (err error) {
 }
 
 // add notes what captured work uses, so that a replay is checked and ordered like the work itself.
-func (g *Graph) add(op operation) {
+func (g *Graph) add(op *operation) {
 	for _, use := range op.uses {
 		i := slices.IndexFunc(g.uses, func(u Use) bool { return u.Array.allocation == use.Array.allocation })
 		if i < 0 {
@@ -86,7 +86,7 @@ func (s *Stream) Replay(g *Graph) error {
 	if s.device != g.device {
 		return errors.New("replay: the graph was captured on another share of the device")
 	}
-	return failed("replay", s.submit(operation{uses: g.uses, kernels: g.kernels}, func() error {
+	return failed("replay", s.submit(&operation{uses: g.uses, kernels: g.kernels}, func() error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if g.graph == nil {

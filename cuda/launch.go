@@ -1,7 +1,6 @@
 package cuda
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 )
@@ -10,13 +9,21 @@ const (
 	defaultBlock = 256
 	maxBlock     = 1024
 	// Launches with at most this many words of arguments, and buffers, allocate nothing.
-	inlineWords, inlineUses = 32, 12
+	inlineWords, inlineUses = 16, 6
 )
 
 // Dim is a size in up to three dimensions. A Y or Z of 0 means 1.
 type Dim struct{ X, Y, Z int }
 
-func (d Dim) axes() [3]int { return [3]int{d.X, cmp.Or(d.Y, 1), cmp.Or(d.Z, 1)} }
+func (d Dim) axes() [3]int {
+	if d.Y == 0 {
+		d.Y = 1
+	}
+	if d.Z == 0 {
+		d.Z = 1
+	}
+	return [3]int{d.X, d.Y, d.Z}
+}
 
 // Config is the shape of a launch.
 type Config struct {
@@ -39,8 +46,9 @@ func Threads(n int) Config {
 	return Config{Grid: Dim{X: blocks}, Block: Dim{X: defaultBlock}}
 }
 
-func checkShape(grid, block [3]int, shared int) error {
-	gridLimits, blockLimits := [3]int{1<<31 - 1, 65535, 65535}, [3]int{maxBlock, maxBlock, 64}
+var gridLimits, blockLimits = [3]int{1<<31 - 1, 65535, 65535}, [3]int{maxBlock, maxBlock, 64}
+
+func checkShape(grid, block *[3]int, shared int) error {
 	for axis := range 3 {
 		if grid[axis] < 0 || grid[axis] > gridLimits[axis] {
 			return fmt.Errorf("the grid's %c is %d; use 1 to %d", "XYZ"[axis], grid[axis], gridLimits[axis])
@@ -83,7 +91,7 @@ func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
 		}
 	}
 	grid, block := config.Grid.axes(), config.Block.axes()
-	if err := checkShape(grid, block, config.Shared); err != nil {
+	if err := checkShape(&grid, &block, config.Shared); err != nil {
 		return err
 	}
 	params := k.function.Params
@@ -93,30 +101,35 @@ func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
 
 	var wordRoom [inlineWords]uint64
 	var useRoom [inlineUses]Use
-	words, uses := wordRoom[:0], append(useRoom[:0], config.Uses...)
+	words, uses := wordRoom[:0], useRoom[:0]
 	for i, arg := range args {
-		var array Array
 		var err error
-		if words, array, err = appendArgument(words, params[i], arg); err != nil {
+		var word uint64
+		if array, ok := arrayOf(arg); ok {
+			word, err = addressFor(&params[i], array)
+			uses = append(uses, Use{array, !params[i].Const})
+			words = append(words, word)
+		} else if raw, ok := arg.([]byte); ok {
+			words, err = appendRaw(words, &params[i], raw)
+		} else {
+			word, err = numberFor(&params[i], arg)
+			words = append(words, word)
+		}
+		if err != nil {
 			return fmt.Errorf("argument %d: %w", i+1, err)
 		}
-		if array.allocation != nil {
-			uses = append(uses, Use{array, !params[i].Const})
-		}
+	}
+	if len(config.Uses) > 0 {
+		uses = append(uses, config.Uses...)
 	}
 
-	return s.submit(operation{uses: uses, kernels: k.names, capturable: true}, func() error {
+	return s.submit(&operation{uses: uses, kernels: k.names, capturable: true}, func() error {
 		if grid[0] == 0 {
 			return nil
 		}
 		call := &s.queue.call
 		call.Function, call.Grid, call.Block, call.Shared, call.Threads = k.function, grid, block, config.Shared, s.device.threads
-		call.Args, call.Offsets = append(call.Args[:0], words...), call.Offsets[:0]
-		var offset uint32
-		for _, p := range params {
-			call.Offsets = append(call.Offsets, offset)
-			offset += uint32(p.Size+7) / 8
-		}
+		call.Args = append(call.Args[:0], words...)
 		return s.queue.stream.Launch(call)
 	})
 }

@@ -215,16 +215,21 @@ func TestGPUPoolHoldsItsWholeBudget(t *testing.T) {
 	gputest.Need(t, holdGPU())
 	const limit = 1000 * miB
 	r := open(t, gpuID, cuda.Options{Memory: cuda.ContextBytes + limit})
-	s := r.stream()
+	streams := []*cuda.Stream{r.stream(), r.stream()}
 	random := rand.New(rand.NewPCG(2, 2))
-	// Holes between live buffers must not keep the driver from granting what the budget does.
-	var live []cuda.Buffer[uint8]
-	for range 300 {
-		for len(live) > 0 && (r.Stats().Memory.Available() == 0 || random.IntN(3) == 0) {
-			i := random.IntN(len(live))
-			noError(t, live[i].Free())
-			live = slices.Delete(live, i, i+1)
+	// One job after another fills the budget with buffers of other sizes.
+	for round, most := range []int{limit, 300 * miB, 50 * miB, 2 * limit, 3 * miB, 100 * miB, 500 * miB} {
+		var live []cuda.Buffer[uint8]
+		for left := limit; left > 0; left -= live[len(live)-1].Len() {
+			b, err := cuda.Alloc[uint8](streams[round%2], min(1+random.IntN(most), left))
+			if err != nil {
+				t.Errorf("round %d, buffer %d: %v", round, len(live), err)
+				break
+			}
+			live = append(live, b)
 		}
-		live = append(live, must(cuda.Alloc[uint8](s, min(1+random.IntN(300*miB), int(r.Stats().Memory.Available())))))
+		for _, b := range live {
+			noError(t, b.Free())
+		}
 	}
 }

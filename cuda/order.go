@@ -2,6 +2,7 @@ package cuda
 
 import (
 	"errors"
+	"fmt"
 	"slices"
 )
 
@@ -71,7 +72,7 @@ func (q *queue) lags(p point) bool {
 }
 
 // errDestroyed tells a free to find another queue.
-var errDestroyed = errors.New("the stream was destroyed")
+var errDestroyed = fmt.Errorf("the stream is %w", ErrClosed)
 
 // follow holds q's later work until p has passed. The caller holds no lock.
 func (q *queue) follow(p point) error {
@@ -117,7 +118,7 @@ type operation struct {
 
 // submit checks op, orders it after the work on other streams that it depends on,
 // and calls issue with the queue locked.
-func (s *Stream) submit(op operation, issue func() error) error {
+func (s *Stream) submit(op *operation, issue func() error) error {
 	q := s.queue
 	for {
 		blocker, err := s.try(op, issue)
@@ -132,7 +133,7 @@ func (s *Stream) submit(op operation, issue func() error) error {
 }
 
 // try issues op unless it must first follow the returned point.
-func (s *Stream) try(op operation, issue func() error) (point, error) {
+func (s *Stream) try(op *operation, issue func() error) (point, error) {
 	q, c := s.queue, s.device.core
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -161,12 +162,12 @@ func (q *queue) spend(seq uint64, issue func() error) error {
 }
 
 // admit notes op's uses as work seq, unless it is wrong or has to wait. The caller holds core.mu.
-func (s *Stream) admit(op operation, seq uint64) (blocker point, eager bool, err error) {
+func (s *Stream) admit(op *operation, seq uint64) (blocker point, eager bool, err error) {
 	if err := s.usable(op.capturable); err != nil {
 		return point{}, false, err
 	}
-	for _, use := range op.uses {
-		if err := use.Array.check(s.device); err != nil {
+	for i := range op.uses {
+		if err := op.uses[i].Array.check(s.device); err != nil {
 			return point{}, false, err
 		}
 	}
@@ -175,7 +176,8 @@ func (s *Stream) admit(op operation, seq uint64) (blocker point, eager bool, err
 		return point{}, false, nil
 	}
 	q := s.queue
-	for _, use := range op.uses {
+	for i := range op.uses {
+		use := &op.uses[i]
 		h := &use.Array.allocation.history
 		if blocker, found := h.blocker(q, use.Write); found {
 			h.eager = eagerUses
@@ -183,7 +185,8 @@ func (s *Stream) admit(op operation, seq uint64) (blocker point, eager bool, err
 		}
 	}
 	eager = op.eager
-	for _, use := range op.uses {
+	for i := range op.uses {
+		use := &op.uses[i]
 		eager = use.Array.allocation.history.note(point{q, seq}, use.Write) || eager
 	}
 	for _, name := range op.kernels {

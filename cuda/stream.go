@@ -1,6 +1,7 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -66,6 +67,18 @@ func (s *Stream) Sync(ctx context.Context) error {
 		return err
 	}
 	return s.device.explain(s.queue.await(ctx, s.queue.issued.Load()))
+}
+
+// Follow holds the later work of s until the work given to other so far has
+// finished. Unlike an [Event] it allocates nothing. Buffers need no such help.
+func (s *Stream) Follow(other *Stream) error {
+	if err := cmp.Or(s.usable(false), other.usable(false), s.device.accept(other.device)); err != nil {
+		return failed("follow a stream", err)
+	}
+	if s.queue == other.queue {
+		return nil
+	}
+	return failed("follow a stream", s.device.explain(s.queue.follow(point{other.queue, other.queue.issued.Load()})))
 }
 
 // usable returns why s cannot take work now, or nil.

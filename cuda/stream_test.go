@@ -72,7 +72,7 @@ func TestPriorityOutOfRangeIsRefused(t *testing.T) {
 func TestEvents(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, id string) {
 		r := open(t, id, cuda.Options{})
-		s, follower := r.stream(), r.stream()
+		s, follower, last := r.stream(), r.stream(), r.stream()
 		start := must(s.Record())
 		noError(t, start.Wait(r.ctx))
 		unblock := r.block(s)
@@ -80,13 +80,15 @@ func TestEvents(t *testing.T) {
 		noError(t, follower.After(end))
 		wantError(t, end.Wait(brief(t)), context.DeadlineExceeded)
 		wantError(t, follower.Sync(brief(t)), context.DeadlineExceeded)
+		noError(t, last.Follow(follower))
+		wantError(t, last.Sync(brief(t)), context.DeadlineExceeded)
 		equal(t, must(end.Done()), false)
 		wantMessage(t, errorOf(end.Since(start)), "not passed")
 
 		unblock()
-		noError(t, follower.Sync(r.ctx))
-		if elapsed := must(end.Since(start)); elapsed < 30*time.Millisecond || elapsed > time.Minute {
-			t.Errorf("two waits of 20 ms took %v", elapsed)
+		noError(t, last.Sync(r.ctx))
+		if elapsed := must(end.Since(start)); elapsed < 50*time.Millisecond || elapsed > time.Minute {
+			t.Errorf("three waits of 20 ms took %v", elapsed)
 		}
 		end.Close()
 		wantError(t, end.Wait(r.ctx), cuda.ErrClosed)

@@ -62,7 +62,7 @@ func (s *Stream) transfer(ctx context.Context, use Use, bytes int, blocks bool, 
 	if use.Array.allocation != nil && int64(bytes) != use.Array.Size() {
 		return fmt.Errorf("the slice has %d bytes and the buffer %d: %w", bytes, use.Array.Size(), ErrRange)
 	}
-	op := operation{uses: []Use{use}}
+	op := &operation{uses: []Use{use}}
 	if blocks || bytes == 0 {
 		if err := s.submit(op, func() error { return nil }); err != nil {
 			return err
@@ -81,7 +81,7 @@ func (a Array) Fill(s *Stream, element []byte) error {
 	}
 	var pattern [8]byte
 	copy(pattern[:], element)
-	return failed("fill", s.submit(operation{uses: []Use{{a, true}}, capturable: true}, func() error {
+	return failed("fill", s.submit(&operation{uses: []Use{{a, true}}, capturable: true}, func() error {
 		if a.len == 0 {
 			return nil
 		}
@@ -113,7 +113,7 @@ func (s *Stream) Copy(dst, src Array) error {
 		return fmt.Errorf("copy within %v: the slices overlap", dst.allocation)
 	}
 	// Whoever refills a pinned buffer waits for this copy, and should not for what follows it.
-	op := operation{uses: []Use{{dst, true}, {src, false}}, capturable: true, eager: dst.allocation.pinned() || src.allocation.pinned()}
+	op := &operation{uses: []Use{{dst, true}, {src, false}}, capturable: true, eager: dst.allocation.pinned() || src.allocation.pinned()}
 	return failed("copy", s.submit(op, func() error {
 		if size == 0 || dst.Address() == src.Address() {
 			return nil

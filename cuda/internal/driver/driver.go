@@ -120,6 +120,19 @@ type Function struct {
 	compile.Kernel
 	// Entry means something only to the driver that made it.
 	Entry any
+	// Offsets has the index in a Call's Args at which each parameter starts.
+	Offsets []uint32
+}
+
+// NewFunction lays out a kernel's arguments.
+func NewFunction(kernel compile.Kernel, entry any) Function {
+	f := Function{Kernel: kernel, Entry: entry}
+	var offset uint32
+	for _, p := range kernel.Params {
+		f.Offsets = append(f.Offsets, offset)
+		offset += uint32(p.Size+7) / 8
+	}
+	return f
 }
 
 // Call is one launch.
@@ -131,6 +144,4 @@ type Call struct {
 	Threads int
 	// Args holds the value of each parameter in turn, each padded to whole words.
 	Args []uint64
-	// Offsets has the index in Args at which each parameter starts.
-	Offsets []uint32
 }

@@ -38,11 +38,11 @@ import (
 // with gorgonia for what it cannot pass, and the second for the compiler's words.
 
 func (s *stream) launchDirectly(f C.CUfunction, call *driver.Call) error {
-	shape := C.launch_shape{shared: C.unsigned(call.Shared), count: C.unsigned(len(call.Offsets))}
+	shape := C.launch_shape{shared: C.unsigned(call.Shared), count: C.unsigned(len(call.Function.Offsets))}
 	for axis := range 3 {
 		shape.grid[axis], shape.block[axis] = C.unsigned(call.Grid[axis]), C.unsigned(call.Block[axis])
 	}
-	words, offsets := (*C.uint64_t)(unsafe.SliceData(call.Args)), (*C.uint32_t)(unsafe.SliceData(call.Offsets))
+	words, offsets := (*C.uint64_t)(unsafe.SliceData(call.Args)), (*C.uint32_t)(unsafe.SliceData(call.Function.Offsets))
 	return check("cuLaunchKernel", C.launch(s.context, f, s.handle, shape, words, offsets))
 }
 

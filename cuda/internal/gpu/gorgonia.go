@@ -133,7 +133,7 @@ func (s *stream) copyOut(dst unsafe.Pointer, src uintptr, bytes int) error {
 
 func (s *stream) launch(f C.CUfunction, call *driver.Call) error {
 	// Gorgonia copies one word of each argument, which would cut a larger one short.
-	if len(call.Args) != len(call.Offsets) {
+	if len(call.Args) != len(call.Function.Offsets) {
 		return s.launchDirectly(f, call)
 	}
 	args := make([]unsafe.Pointer, len(call.Args))

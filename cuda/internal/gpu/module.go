@@ -73,7 +73,7 @@ func (d *device) load(image []byte, kernels []compile.Kernel) (driver.Module, er
 		if err != nil {
 			return driver.Module{}, errors.Join(fmt.Errorf("kernel %s: %w", kernel.Name, err), module.Unload())
 		}
-		module.Functions = append(module.Functions, driver.Function{Kernel: kernel, Entry: &function{handle: f}})
+		module.Functions = append(module.Functions, driver.NewFunction(kernel, &function{handle: f}))
 	}
 	return module, nil
 }
@@ -111,6 +111,7 @@ func (d *device) askParams(f *driver.Function) error {
 		var offset, size C.size_t
 		result := C.in_cuFuncGetParamInfo(d.context, f.Entry.(*function).handle, C.size_t(len(f.Params)), &offset, &size)
 		if result == C.CUDA_ERROR_INVALID_VALUE {
+			*f = driver.NewFunction(f.Kernel, f.Entry)
 			return nil
 		}
 		if err := check("reading a cubin's parameters", result); err != nil {

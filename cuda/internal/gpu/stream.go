@@ -47,8 +47,12 @@ func (s *stream) Close() error {
 
 func (s *stream) Alloc(bytes int64) (uintptr, error) {
 	var addr C.CUdeviceptr
-	err := check("cuMemAllocFromPoolAsync", C.in_cuMemAllocFromPoolAsync(s.context, &addr, C.size_t(bytes), s.device.pool, s.handle))
-	return uintptr(addr), err
+	result := C.in_cuMemAllocFromPoolAsync(s.context, &addr, C.size_t(bytes), s.device.pool, s.handle)
+	// What the pool has cached counts towards its cap, even in pieces that are too small to use.
+	if result == C.CUDA_ERROR_OUT_OF_MEMORY && s.device.TrimPool(0) == nil {
+		result = C.in_cuMemAllocFromPoolAsync(s.context, &addr, C.size_t(bytes), s.device.pool, s.handle)
+	}
+	return uintptr(addr), check("cuMemAllocFromPoolAsync", result)
 }
 
 func (s *stream) Free(addr uintptr, _ int64) error {
@@ -98,9 +102,9 @@ func (s *stream) Flush() {
 
 const (
 	// A waiter spins for spinFor, and then sleeps for a part of what it has waited, so
-	// that it is late by about 3% and a long wait costs no CPU.
+	// that it is late by a few percent and a long wait costs no CPU.
 	spinFor      = 2 * time.Millisecond
-	sleepDivisor = 32
+	sleepDivisor = 64
 	longestSleep = time.Millisecond
 )
 

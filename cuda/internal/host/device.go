@@ -92,7 +92,7 @@ func (d *device) Compile(ctx context.Context, source compile.Source) (driver.Mod
 		return nil
 	}}
 	for _, kernel := range code.Kernels {
-		module.Functions = append(module.Functions, driver.Function{Kernel: kernel, Entry: code})
+		module.Functions = append(module.Functions, driver.NewFunction(kernel, code))
 	}
 	return module, nil
 }

@@ -142,7 +142,7 @@ func (s *stream) Launch(call *driver.Call) error {
 	}
 	launch := compile.Launch{Grid: call.Grid, Block: call.Block, Shared: call.Shared, Threads: call.Threads}
 	args := slices.Clone(call.Args)
-	for _, offset := range call.Offsets {
+	for _, offset := range call.Function.Offsets {
 		launch.Args = append(launch.Args, unsafe.Pointer(&args[offset]))
 	}
 	code, symbol := call.Function.Entry.(*compile.Module), call.Function.Symbol
