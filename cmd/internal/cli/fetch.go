@@ -22,7 +22,9 @@ func fetchCommand() *cobra.Command {
 }
 
 func fetch(ctx context.Context, c *client.Client, id, dir string) error {
+	ctx, erase := showProgress(ctx, "fetched")
 	files, err := c.Fetch(ctx, id, dir)
+	erase()
 	for _, file := range files {
 		say("wrote %s", file)
 	}

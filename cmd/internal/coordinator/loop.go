@@ -57,6 +57,7 @@ func (l *loop) start(gossip *cluster.Membership) (stop func()) {
 	var group sync.WaitGroup
 	group.Go(func() { l.run(ctx, gossip) })
 	group.Go(func() { l.doChores(ctx) })
+	group.Go(func() { keepRoomForFiles(ctx, l.store, l.log) })
 	return func() {
 		cancel()
 		group.Wait()

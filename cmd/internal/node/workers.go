@@ -40,7 +40,7 @@ func (n *Node) startWorkers() error {
 	for i := range n.offer.Devices {
 		device := &n.offer.Devices[i]
 		keeper := worker.NewKeeper(worker.Config{
-			Device: deviceKey(device), Budget: device.MemoryBudget, Streams: device.Streams, CPUs: n.offer.CPUs,
+			Device: deviceKey(device), Budget: device.MemoryBudget,
 			Env: env, Blobs: n.blobs, Dir: n.scratch(), Log: n.config.Log, Changed: n.changed.fire,
 		})
 		n.workers[deviceKey(device)] = keeper
