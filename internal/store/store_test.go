@@ -1,0 +1,111 @@
+package store
+
+import (
+	"bytes"
+	"reflect"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/muster-gpu/muster/internal/codec"
+	"github.com/muster-gpu/muster/job"
+)
+
+// openStore starts a NATS server on dir, which stop or the test's end shuts down.
+func openStore(t *testing.T, dir string, limits Limits) (s *Store, stop func()) {
+	t.Helper()
+	natsServer, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: dir, NoSigs: true})
+	must(t, err)
+	natsServer.Start()
+	if !natsServer.ReadyForConnections(time.Minute) {
+		t.Fatal("NATS did not start")
+	}
+	conn, err := nats.Connect("", nats.InProcessServer(natsServer))
+	must(t, err)
+	stop = func() {
+		conn.Close()
+		natsServer.Shutdown()
+		natsServer.WaitForShutdown()
+	}
+	t.Cleanup(stop)
+	s, err = Open(conn)
+	must(t, err)
+	must(t, s.Create(t.Context(), limits))
+	return s, stop
+}
+
+var roomy = Limits{Logs: 64 << 20, Blobs: 64 << 20}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func TestRecordsOutliveTheServer(t *testing.T) {
+	ctx, dir := t.Context(), t.TempDir()
+	s, stop := openStore(t, dir, roomy)
+	jobs := []*Job{{Seq: 1, Status: job.Status{ID: "1", ExitCode: new(0)}}, {Seq: 2, Status: job.Status{ID: "2"}}}
+	for _, j := range []*Job{{Seq: 1, Status: job.Status{ID: "1"}}, jobs[1], jobs[0], {Seq: 3, Status: job.Status{ID: "3"}}} {
+		must(t, s.SaveJob(ctx, j))
+		must(t, s.SaveEnv(ctx, j.Status.ID, []string{"OF=" + j.Status.ID}))
+	}
+	node := &Node{Node: job.Node{Name: "gpu.example"}}
+	must(t, s.SaveNode(ctx, node))
+	must(t, s.SaveTerm(ctx, 7))
+	must(t, s.ForgetJob(ctx, "3"))
+	must(t, s.EraseEnv(ctx, "3"))
+	must(t, s.EraseEnv(ctx, "3"))
+	stop()
+
+	s, _ = openStore(t, dir, roomy)
+	got, err := s.Load(ctx)
+	must(t, err)
+	if want := (&State{Term: 7, Jobs: jobs, Nodes: []*Node{node}, Envs: map[string][]string{"1": {"OF=1"}, "2": {"OF=2"}}}); !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, want %+v", got, want)
+	}
+}
+
+func TestANewerRecordIsRefused(t *testing.T) {
+	s, _ := openStore(t, t.TempDir(), roomy)
+	data, _ := codec.Marshal(&record[uint64]{Format: Format + 1})
+	must(t, s.records.put(t.Context(), termSubject, data))
+	if _, err := s.Load(t.Context()); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestALogHasEachBatchOnceAndShowsItsGaps(t *testing.T) {
+	ctx := t.Context()
+	s, _ := openStore(t, t.TempDir(), Limits{Logs: 3 * MaxLogBatch, Blobs: 1})
+	add := func(jobID, node string, index uint64, size int) {
+		must(t, s.AppendLog(ctx, jobID, &LogBatch{Node: node, Index: index, Chunks: []LogChunk{{Data: bytes.Repeat([]byte{1}, size)}}}))
+	}
+	for index := range uint64(3) {
+		add("1", "a", index, MaxLogBatch) // the third pushes the first out
+	}
+	add("1", "b", 0, 1)
+	add("1", "b", 0, 1)
+	add("2", "b", 1, 1)
+
+	type read struct {
+		node  string
+		index uint64
+		gap   bool
+	}
+	var got []read
+	for reader := s.ReadLog("1"); ; {
+		batch, gap, err := reader.Next(ctx)
+		if must(t, err); batch == nil {
+			break
+		}
+		got = append(got, read{batch.Node, batch.Index, gap})
+	}
+	if want := []read{{"a", 1, true}, {"a", 2, false}, {"b", 0, false}}; !reflect.DeepEqual(got, want) {
+		t.Errorf("got %v, want %v", got, want)
+	}
+}

@@ -1,0 +1,39 @@
+package wire
+
+import (
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/muster-gpu/muster/internal/codec"
+	"github.com/muster-gpu/muster/job"
+)
+
+func TestNamesThatWouldBreakASubjectOrAPathAreRefused(t *testing.T) {
+	for _, name := range []string{"", "*", "a.>", "a b", "a*b", "a/b", "..", "a..b", ".a", "a.", "-a", "a\x1b", strings.Repeat("a", 65)} {
+		if ValidName(name) {
+			t.Errorf("%q passed", name)
+		}
+	}
+	if !ValidName("gpu-1.lab_2") || !ValidJobID("17.3") || ValidJobID("17a") {
+		t.Error("a name or an id is misjudged")
+	}
+}
+
+func TestAnErrorKeepsItsKindAcrossTheWire(t *testing.T) {
+	for _, sent := range []error{errors.New("full"), &job.InvalidError{Err: errors.New("bad")}} {
+		data, _ := seal[Empty](nil, sent)
+		_, got := open[Empty](data)
+		_, wasInvalid := errors.AsType[*job.InvalidError](sent)
+		if _, isInvalid := errors.AsType[*job.InvalidError](got); got == nil || got.Error() != sent.Error() || isInvalid != wasInvalid {
+			t.Errorf("sent %#v, got %#v", sent, got)
+		}
+	}
+}
+
+func TestAnotherProtocolIsRefusedByItsVersion(t *testing.T) {
+	data, _ := codec.Marshal(&envelope[Lookup]{Protocol: Protocol + 1, Body: &Lookup{Key: "k"}})
+	if _, err := open[Report](data); err == nil || !strings.Contains(err.Error(), "upgrade") {
+		t.Errorf("got %v", err)
+	}
+}
