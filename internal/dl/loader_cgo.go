@@ -35,7 +35,7 @@ func load(file string) (*Library, error) {
 	name := C.CString(file)
 	defer C.free(unsafe.Pointer(name))
 	var text *C.char
-	handle := C.load(name, &text)
+	handle := C.load(name, &text) //nolint:gocritic // it misreads cgo's pointer check
 	defer C.free(unsafe.Pointer(text))
 	if handle == nil {
 		return nil, errors.New(C.GoString(text))

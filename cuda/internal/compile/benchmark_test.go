@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -63,9 +64,34 @@ func BenchmarkKMeans(b *testing.B) {
 		ratios, perRow = append(ratios, float64(ours)/float64(theirs)), append(perRow, float64(ours)/rows)
 	}
 	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(slices.Sorted(slices.Values(perRow))[len(perRow)/2], "ns/row")
-	b.ReportMetric(slices.Sorted(slices.Values(ratios))[len(ratios)/2], "times-C")
+	b.ReportMetric(median(perRow), "ns/row")
+	b.ReportMetric(median(ratios), "times-C")
 }
+
+// BenchmarkSlots reports how much faster a launch is on every CPU than on one: for
+// a kernel whose atomics all hit a few addresses, and for one that has work to do between them.
+func BenchmarkSlots(b *testing.B) {
+	module := hostModule(b, compile.Source{Text: `extern "C" __global__ void k(float *sums, int work) {
+		float x = threadIdx.x;
+		while (work--) x = x * 0.5f + 1;
+		for (int i = 0; i < 4; i++) atomicAdd(&sums[i], x);
+	}`})
+	for name, work := range map[string]int32{"contended": 0, "busy": 2000} {
+		b.Run(name, func(b *testing.B) {
+			var ratios []float64
+			for b.Loop() {
+				launch := compile.Launch{Grid: line(1024), Block: line(64), Args: []unsafe.Pointer{arg(new([4]float32)), arg(work)}}
+				one := mustLaunch(b, module, "k", launch)
+				launch.Threads = runtime.NumCPU()
+				ratios = append(ratios, float64(one)/float64(mustLaunch(b, module, "k", launch)))
+			}
+			b.ReportMetric(0, "ns/op")
+			b.ReportMetric(median(ratios), "speedup")
+		})
+	}
+}
+
+func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
 
 // BenchmarkBarrier reports what one thread pays for one __syncthreads.
 func BenchmarkBarrier(b *testing.B) {

@@ -21,7 +21,7 @@ import (
 
 const (
 	// cacheFormat must change with the Go code that shapes an Image. Headers and flags are hashed.
-	cacheFormat = 2
+	cacheFormat = 1
 	cacheLimit  = 256 << 20
 	// turnTimeout bounds the wait for another process that compiles the same source.
 	turnTimeout = 30 * time.Second

@@ -76,7 +76,7 @@ func (s Source) portableOptions() []option {
 		name, value, _ := strings.Cut(text, "=")
 		if flag, ok := optionSpellings[name]; ok {
 			options = append(options, option{flag, value})
-		} else if len(text) > 2 && text[0] == '-' && strings.Contains("DUI", text[1:2]) {
+		} else if len(text) > 2 && slices.Contains([]string{"-D", "-U", "-I"}, text[:2]) {
 			options = append(options, option{text[:2], strings.TrimSpace(text[2:])})
 		}
 	}

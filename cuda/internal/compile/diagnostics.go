@@ -20,7 +20,7 @@ func (t *tree) tidy(log string) string {
 			strings.Contains(line, "<built-in>") || strings.Contains(line, appendixName)
 		if messageStart.MatchString(line) { // any other line quotes the source for the message above it
 			keep = !ours && !strings.HasPrefix(line, "Note #") && !strings.HasPrefix(line, "Remark:")
-			if _, message, isError := strings.Cut(line, "error: "); ours && isError {
+			if _, message, isError := strings.Cut(line, "error: "); ours && isError && !strings.Contains(message, "__muster::") {
 				kept = append(kept, "error: "+message)
 			}
 		}

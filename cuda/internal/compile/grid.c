@@ -54,6 +54,8 @@ static __thread worker *running __attribute__((tls_model("initial-exec")));
 
 void muster_grid_stop(muster_grid *grid) { __atomic_store_n(&grid->stopped, 1, __ATOMIC_RELAXED); }
 
+int muster_grid_stopped(muster_grid *grid) { return __atomic_load_n(&grid->stopped, __ATOMIC_RELAXED); }
+
 static void record_fault(worker *w, const char *cause) {
   muster_grid_stop(w->grid);
   if (__atomic_exchange_n(&w->grid->faulted, 1, __ATOMIC_RELAXED)) return;
@@ -179,16 +181,17 @@ static void run_with_barriers(worker *w) {
 
 static NOINLINE void run_blocks(worker *w) {
   muster_grid *grid = w->grid;
-  unsigned long long plane = 1ull * grid->size.x * grid->size.y, total = plane * grid->size.z;
+  unsigned long long plane = 1ull * grid->size.x * grid->size.y, total = grid->end - grid->first;
   unsigned long long batch = total / (grid->workers * 32ull) + 1;  // few claims, yet an even finish
   for (;;) {
     unsigned long long first = __atomic_fetch_add(&grid->claimed, batch, __ATOMIC_RELAXED);
     if (first >= total) return;
     unsigned long long count = total - first < batch ? total - first : batch;
+    first += grid->first;
     muster_dim *index = &w->block.index;
     *index = (muster_dim){first % grid->size.x, first % plane / grid->size.x, first / plane};
     for (unsigned long long i = 0; i < count; i++) {
-      if (__atomic_load_n(&grid->stopped, __ATOMIC_RELAXED)) return;
+      if (muster_grid_stopped(grid)) return;
       if (w->fibers) run_with_barriers(w);
       else grid->kernel->run_block(&w->block);
       if (++index->x < grid->size.x) continue;
@@ -197,7 +200,6 @@ static NOINLINE void run_blocks(worker *w) {
       index->y = 0;
       index->z++;
     }
-    __atomic_fetch_add(&grid->finished, count, __ATOMIC_RELAXED);
   }
 }
 
@@ -214,7 +216,7 @@ void muster_grid_work(muster_grid *grid) {
   const muster_kernel *kernel = grid->kernel;
   worker w = {.grid = grid};
   w.block = (muster_block){.grid_size = grid->size, .size = grid->block_size, .args = grid->args,
-                           .alone = grid->workers == 1 && !kernel->uses_globals, .barrier = barrier, .fail = fail};
+                           .alone = grid->workers == 1 && kernel->faster_alone, .barrier = barrier, .fail = fail};
   size_t fibers = kernel->run_thread ? w.block.size.x * w.block.size.y * w.block.size.z : 0;
   if (fibers && !(w.fibers = calloc(fibers, sizeof(fiber)))) {
     record_fault(&w, "out of memory for a block's threads");

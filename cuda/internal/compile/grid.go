@@ -12,6 +12,7 @@ import "C"
 import (
 	"context"
 	"sync"
+	"time"
 	"unsafe"
 )
 
@@ -23,7 +24,6 @@ func runGrid(ctx context.Context, kernel Kernel, entry unsafe.Pointer, l Launch)
 	grid := newGrid(kernel, l)
 	defer C.free(unsafe.Pointer(grid))
 	grid.kernel = (*C.muster_kernel)(entry)
-	grid.workers = C.uint(workers)
 
 	if ctx.Done() != nil {
 		stopped := make(chan struct{})
@@ -37,21 +37,34 @@ func runGrid(ctx context.Context, kernel Kernel, entry unsafe.Pointer, l Launch)
 			}
 		}()
 	}
+	if grid.kernel.faster_alone != 0 {
+		workers = chooseWorkers(volume(l.Grid), workers, func(blocks, workers int) time.Duration {
+			start := time.Now()
+			runBlocks(grid, blocks, workers)
+			return time.Since(start)
+		})
+	}
+	runBlocks(grid, volume(l.Grid)-int(grid.end), workers)
+
+	switch {
+	case grid.faulted != 0:
+		at := grid.fault_block
+		return &FaultError{kernel.Name, C.GoString(&grid.fault[0]), [3]int{int(at.x), int(at.y), int(at.z)}}
+	case C.muster_grid_stopped(grid) != 0:
+		return ctx.Err()
+	}
+	return nil
+}
+
+// runBlocks runs the grid's next blocks.
+func runBlocks(grid *C.muster_grid, blocks, workers int) {
+	grid.first, grid.end, grid.claimed, grid.workers = grid.end, grid.end+C.ulonglong(blocks), 0, C.uint(workers)
 	var others sync.WaitGroup
 	for range workers - 1 {
 		others.Go(func() { C.muster_grid_work(grid) })
 	}
 	C.muster_grid_work(grid)
 	others.Wait()
-
-	switch {
-	case grid.faulted != 0:
-		at := grid.fault_block
-		return &Fault{kernel.Name, C.GoString(&grid.fault[0]), [3]int{int(at.x), int(at.y), int(at.z)}}
-	case int(grid.finished) < volume(l.Grid):
-		return ctx.Err()
-	}
-	return nil
 }
 
 // newGrid lays out the launch, the table of arguments and their values in one piece of C memory.

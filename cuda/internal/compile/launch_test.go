@@ -40,7 +40,7 @@ func TestCrashesNameTheKernel(t *testing.T) {
 	for kernel, cause := range causes {
 		for _, parallel := range []int{1, 3} {
 			err := module.Launch(t.Context(), kernel, launchOn(new(int32), 9, 8, parallel))
-			var fault *compile.Fault
+			var fault *compile.FaultError
 			if !errors.As(err, &fault) || fault.Kernel != kernel || fault.Block != [3]int{5, 0, 0} || !strings.Contains(fault.Cause, cause) {
 				t.Errorf("%s on %d threads: got %v, want %q in block 5", kernel, parallel, err, cause)
 			}

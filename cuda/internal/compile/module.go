@@ -48,15 +48,15 @@ type Launch struct {
 	Threads     int              // how many blocks may run at once; 0 means 1
 }
 
-// Fault reports that a kernel crashed on a CPU. It may have overwritten any memory
+// FaultError reports that a kernel crashed on a CPU. It may have overwritten any memory
 // first, so the process should be replaced, as it must be after a fault on a GPU.
-type Fault struct {
+type FaultError struct {
 	Kernel string
 	Cause  string
 	Block  [3]int
 }
 
-func (f *Fault) Error() string {
+func (f *FaultError) Error() string {
 	return fmt.Sprintf("kernel %s: %s in block (%d, %d, %d)", f.Kernel, f.Cause, f.Block[0], f.Block[1], f.Block[2])
 }
 
@@ -113,7 +113,7 @@ func (m *Module) Close() {
 }
 
 // Launch runs the kernel with a symbol to its end. Once ctx is done no further block starts.
-// A crash is returned as a *Fault.
+// A crash is returned as a *FaultError.
 func (m *Module) Launch(ctx context.Context, symbol string, l Launch) error {
 	m.mu.RLock()
 	defer m.mu.RUnlock()

@@ -54,7 +54,7 @@ func openNVRTC() (*nvrtc, error) {
 
 func (n *nvrtc) architectures() []int {
 	var count C.int
-	if C.call1(n.functions["GetNumSupportedArchs"], unsafe.Pointer(&count)) != 0 || count <= 0 {
+	if C.call1(n.functions["GetNumSupportedArchs"], unsafe.Pointer(&count)) != 0 || count <= 0 { //nolint:gocritic // it misreads cgo's pointer check
 		return nil
 	}
 	raw := make([]C.int, count)
@@ -79,10 +79,10 @@ func (n *nvrtc) compile(name, text string, options, instances []string) (nvrtcOu
 	}()
 
 	var program unsafe.Pointer
-	if status := C.create(n.functions["CreateProgram"], &program, cString(text), cString(name)); status != 0 {
+	if status := C.create(n.functions["CreateProgram"], &program, cString(text), cString(name)); status != 0 { //nolint:gocritic // it misreads cgo's pointer check
 		return nvrtcOutput{}, n.failure(status, "")
 	}
-	defer C.call1(n.functions["DestroyProgram"], unsafe.Pointer(&program))
+	defer C.call1(n.functions["DestroyProgram"], unsafe.Pointer(&program)) //nolint:gocritic // it misreads cgo's pointer check
 	for _, instance := range instances {
 		if status := C.call2(n.functions["AddNameExpression"], program, unsafe.Pointer(cString(instance))); status != 0 {
 			return nvrtcOutput{}, n.failure(status, instance)
@@ -107,7 +107,7 @@ func (n *nvrtc) compile(name, text string, options, instances []string) (nvrtcOu
 // result calls one of the getters that come paired with a getter of the size.
 func (n *nvrtc) result(program unsafe.Pointer, getter string) []byte {
 	var size C.size_t
-	if C.call2(n.functions[getter+"Size"], program, unsafe.Pointer(&size)) != 0 || size == 0 {
+	if C.call2(n.functions[getter+"Size"], program, unsafe.Pointer(&size)) != 0 || size == 0 { //nolint:gocritic // it misreads cgo's pointer check
 		return nil
 	}
 	data := make([]byte, size)

@@ -156,6 +156,12 @@ func TestErrorsNameTheUsersFileAndLine(t *testing.T) {
 		_, err = build(compile.Source{Text: "__device__ int nowhere(int);\n__global__ void k(int *x) { *x = nowhere(1); }"})
 		expectError(t, err, "nowhere")
 
+		_, err = build(compile.Source{Text: `namespace n { extern "C" __global__ void tucked() {} }`})
+		expectError(t, err, "tucked", "inside a namespace")
+
+		_, err = build(compile.Source{Text: "__global__ void k() {}", Instances: []string{"absent<int>"}})
+		expectError(t, err, "absent")
+
 		_, err = build(compile.Source{Text: "_\x00_\x00g\x00"})
 		expectError(t, err, "UTF-8")
 	})

@@ -71,7 +71,7 @@ func references(file *elf.File, symbols []elf.Symbol) (map[elf.SectionIndex][]el
 	const relocationSize = 24
 	refers := map[elf.SectionIndex][]elf.Symbol{}
 	for _, section := range file.Sections {
-		if section.Type != elf.SHT_RELA {
+		if section.Type != elf.SHT_RELA { //nolint:misspell // ELF's name
 			continue
 		}
 		data, err := section.Data()

@@ -95,7 +95,7 @@ API int cuLaunchKernel(function *function, unsigned gx, unsigned gy, unsigned gz
   if (extra) REFUSE(INVALID_VALUE, "arguments in one buffer have no stand-in");
   if (!gx || !gy || !gz || gy > 65535 || gz > 65535 || !bx || !by || !bz || 1ul * bx * by * bz > 1024 || shared > function->shared_limit)
     return INVALID_VALUE;
-  launch l = {current_gpu(), {function->kernel, {gx, gy, gz}, {bx, by, bz}, .workers = 1}};
+  launch l = {current_gpu(), {function->kernel, {gx, gy, gz}, {bx, by, bz}, .workers = 1, .end = 1ull * gx * gy * gz}};
   size_t used = 0;
   for (unsigned i = 0, size; (size = function->kernel->arg_sizes[i]); i++, used += size) {
     if (i == MAX_ARGS || used + size > MAX_ARG_BYTES) REFUSE(INVALID_VALUE, "too many arguments");

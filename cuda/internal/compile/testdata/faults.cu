@@ -19,9 +19,11 @@ __global__ void asserts(int *x) { assert(!now() || *x > 0); }
 __global__ void traps(int *x) { __syncthreads(); if (now()) __trap(); }
 __global__ void prints(int *x) { printf("thread %d of %s has %.1f\n", threadIdx.x, "block", 1.5f); }
 
-// Counts the blocks that start, each of which then waits to be let go.
+// Counts the blocks that start, each of which then waits to be let go. Without
+// the __device__ variable, the first blocks would be tried on one thread.
+__device__ int one = 1;
 __global__ void waits(int *x) {
-  atomicAdd(x, 1);
+  atomicAdd(x, one);
   while (!((volatile int *)x)[1]) {}
 }
 }

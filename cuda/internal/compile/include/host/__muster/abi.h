@@ -17,6 +17,6 @@ typedef struct muster_block {
 typedef struct {
   void (*run_block)(const muster_block *);
   void (*run_thread)(const muster_block *, muster_dim thread);
-  int uses_globals;
+  int faster_alone;  // it has atomics, and no __device__ variable that another launch could update meanwhile
   const unsigned *arg_sizes;  // ends in 0
 } muster_kernel;

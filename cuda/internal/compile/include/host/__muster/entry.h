@@ -63,8 +63,9 @@ template <class... A> constexpr int arity(void (*)(A...)) { return sizeof...(A);
 
 template <auto Kernel, bool Barriers, bool Atomics> constexpr muster_kernel entry(bool uses_globals) {
   using wrapped = wrapper<Kernel, typename count_to<arity(Kernel)>::type>;
-  if constexpr (Barriers) return {nullptr, wrapped::run_thread, uses_globals, wrapped::arg_sizes};
-  else return {wrapped::template run_block<Atomics>, nullptr, uses_globals, wrapped::arg_sizes};
+  bool faster_alone = Atomics && !uses_globals;
+  if constexpr (Barriers) return {nullptr, wrapped::run_thread, faster_alone, wrapped::arg_sizes};
+  else return {wrapped::template run_block<Atomics>, nullptr, faster_alone, wrapped::arg_sizes};
 }
 
 }  // namespace __muster
