@@ -1,7 +1,7 @@
 // gorgonia.org/cu calls five functions in forms that the header of CUDA 13 no longer
-// declares. Every driver still has them. This header goes first on the include path.
+// declares. Every driver still has them. go.sh puts this header in the real one's place.
 #pragma once
-#include_next <cuda.h>
+#include TOOLKIT_CUDA_H
 
 #if CUDA_VERSION >= 13000
 #undef cuCtxCreate
