@@ -84,6 +84,7 @@ func Rerun(t *testing.T, gpus int, host string, extra ...string) bool {
 }
 
 // UUIDs returns the UUIDs of a host's GPUs in NVML's order. CUDA's order starts at the second.
+// Each four share a PCIe host bridge. Of those, NVLink joins the first to the third and the second to the fourth.
 func UUIDs(gpus int, host string) []string {
 	uuids := make([]string, gpus)
 	for i := range uuids {

@@ -21,6 +21,16 @@ type GPU struct {
 	Index        int // nvidia-smi's number, which may differ from CUDA's
 	Memory, Free int64
 	SMs          int // 0 if unknown
+	// Links ranks the path to each other GPU of the host, by UUID. Higher is better:
+	// 10 for NVLink, 6 down to 1 for PCIe by distance, and 0 if unknown.
+	Links map[string]int
+}
+
+// Usage is the memory in use on a GPU.
+type Usage struct {
+	Used int64 // by all processes, without the driver's own reserve
+	// ByPID holds the processes whose figure NVML knows. In a container the ids may be the host's.
+	ByPID map[int]int64
 }
 
 // card is a GPU that the driver counts. One that cannot be used is an error only if it is selected.

@@ -4,6 +4,9 @@ package inventory
 
 import (
 	"fmt"
+	"maps"
+	"os"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -41,7 +44,7 @@ func TestSelection(t *testing.T) {
 				var numbers []int
 				for _, gpu := range gpus {
 					numbers = append(numbers, gpu.Index)
-					if gpu != (GPU{uuids[gpu.Index], standin.Name, gpu.Index, standin.Memory, standin.Memory, standin.SMs}) {
+					if !reflect.DeepEqual(gpu, GPU{uuids[gpu.Index], standin.Name, gpu.Index, standin.Memory, standin.Memory, standin.SMs, gpu.Links}) {
 						t.Errorf("%q: got %+v", selection, gpu)
 					}
 				}
@@ -51,6 +54,69 @@ func TestSelection(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestLinks(t *testing.T) {
+	if !standin.Rerun(t, 6, "a") {
+		return
+	}
+	u := standin.UUIDs(6, "a")
+	gpus, err := GPUs("1")
+	if want := map[string]int{u[0]: 3, u[2]: 3, u[3]: 10, u[4]: 1, u[5]: 1}; err != nil || !maps.Equal(gpus[0].Links, want) {
+		t.Errorf("got %+v, %v", gpus, err)
+	}
+}
+
+func TestMonitor(t *testing.T) {
+	if !standin.Rerun(t, 2, "a") {
+		return
+	}
+	uuids, holdings := standin.UUIDs(2, "a"), standin.NewHoldings(t)
+	name, path, _ := strings.Cut(holdings.Env(), "=")
+	t.Setenv(name, path)
+	monitor, err := OpenMonitor()
+	if err != nil {
+		t.Fatal(err)
+	}
+	expect := func(uuid string, want Usage) {
+		t.Helper()
+		if got, err := monitor.Usage(uuid); err != nil || got.Used != want.Used || !maps.Equal(got.ByPID, want.ByPID) {
+			t.Errorf("got %+v, %v; want %+v", got, err, want)
+		}
+	}
+	for pid, bytes := range map[int]int64{7: 100, 8: 20, 9: standin.Unknown} {
+		holdings.Set(uuids[1], pid, bytes)
+	}
+	expect(uuids[0], Usage{})
+	expect(uuids[1], Usage{120, map[int]int64{7: 100, 8: 20}})
+	if gpus, err := GPUs("1"); err != nil || gpus[0].Free != standin.Memory-120 {
+		t.Errorf("beside the monitor, got %+v, %v", gpus, err)
+	}
+	holdings.Set(uuids[1], 7, 0)
+	expect(uuids[1], Usage{20, map[int]int64{8: 20}})
+	if _, err := monitor.Usage("GPU-absent"); err == nil {
+		t.Error("an absent GPU gave no error")
+	}
+	monitor.Close()
+	if _, err := monitor.Usage(uuids[0]); err == nil {
+		t.Error("a closed monitor gave no error")
+	}
+}
+
+func TestGPUMonitorSeesThisProcess(t *testing.T) {
+	device, err := cuda.Open("cuda:0", cuda.Options{})
+	gputest.Need(t, err)
+	defer device.Close()
+	monitor, err := OpenMonitor()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer monitor.Close()
+	usage, err := monitor.Usage(device.Info().UUID)
+	if err != nil || usage.Used < max(1, usage.ByPID[os.Getpid()]) {
+		t.Errorf("with a context open, got %+v, %v", usage, err)
+	}
+	t.Logf("pid %d: %+v", os.Getpid(), usage)
 }
 
 func TestNoDriverMeansNone(t *testing.T) {

@@ -5,3 +5,15 @@ package inventory
 import "github.com/muster-gpu/muster/internal/dl"
 
 func listCards() ([]card, error) { return nil, dl.ErrNoCgo }
+
+// Monitor reads what is in use on GPUs, which this build cannot reach.
+type Monitor struct{}
+
+// OpenMonitor fails in a build without cgo.
+func OpenMonitor() (*Monitor, error) { return nil, dl.ErrNoCgo }
+
+// Usage fails in a build without cgo.
+func (*Monitor) Usage(string) (Usage, error) { return Usage{}, dl.ErrNoCgo }
+
+// Close has nothing to release.
+func (*Monitor) Close() {}

@@ -12,27 +12,40 @@ import (
 	"github.com/muster-gpu/muster/internal/dl"
 )
 
-// nvmlMu guards the package-level variables that go-nvml sets whenever it loads the library.
+// nvmlMu guards all use of go-nvml, which sets package-level variables whenever it loads or unloads the library.
 var nvmlMu sync.Mutex
 
-func listCards() ([]card, error) {
+// startNVML needs nvmlMu. The caller shuts the result down.
+func startNVML() (nvml.Interface, error) {
 	file, err := dl.Open(dl.NVML)
 	if err != nil {
 		return nil, err
 	}
-	nvmlMu.Lock()
-	defer nvmlMu.Unlock()
-	lib := nvml.New(nvml.WithLibraryPath(file.Path()))
-	// go-nvml binds lazily, and calling a function that the library lacks ends the process.
 	if _, err := file.Symbol("nvmlInit_v2"); err != nil {
 		return nil, err
 	}
+	lib := nvml.New(nvml.WithLibraryPath(file.Path()))
 	switch status := lib.Init(); status {
 	case nvml.SUCCESS:
+		return lib, nil
 	case nvml.ERROR_DRIVER_NOT_LOADED:
 		return nil, errDriverNotLoaded
 	default:
-		return nil, fmt.Errorf("start %s: %s", file.Path(), status.String())
+		return nil, failure("start "+file.Path(), status)
+	}
+}
+
+// has must guard each newer function: go-nvml binds lazily, and calling one that is absent ends the process.
+func has(lib nvml.Interface, function string) bool {
+	return lib.Extensions().LookupSymbol(function) == nil
+}
+
+func listCards() ([]card, error) {
+	nvmlMu.Lock()
+	defer nvmlMu.Unlock()
+	lib, err := startNVML()
+	if err != nil {
+		return nil, err
 	}
 	defer lib.Shutdown() //nolint:errcheck // everything has been read by then
 	count, status := lib.DeviceGetCount()
@@ -40,11 +53,35 @@ func listCards() ([]card, error) {
 		return nil, failure("count the GPUs", status)
 	}
 	cards := make([]card, count)
+	devices := make([]nvml.Device, count)
 	for i := range cards {
-		cards[i].Index = i
-		cards[i].unusable = describe(lib, &cards[i].GPU)
+		c := &cards[i]
+		c.Index, c.Links = i, map[string]int{}
+		if devices[i], status = lib.DeviceGetHandleByIndex(i); status != nvml.SUCCESS {
+			c.unusable = failure("open it", status)
+		} else {
+			c.unusable = describe(lib, devices[i], &c.GPU)
+		}
+		for j, other := range cards[:i] {
+			if c.unusable == nil && other.unusable == nil {
+				rank := rankLink(devices[i], devices[j])
+				c.Links[other.UUID], other.Links[c.UUID] = rank, rank
+			}
+		}
 	}
 	return cards, nil
+}
+
+func rankLink(a, b nvml.Device) int {
+	const nvLink = 10
+	if p2p, status := a.GetP2PStatus(b, nvml.P2P_CAPS_INDEX_NVLINK); status == nvml.SUCCESS && p2p == nvml.P2P_STATUS_OK {
+		return nvLink
+	}
+	level, status := a.GetTopologyCommonAncestor(b)
+	if status != nvml.SUCCESS {
+		return 0
+	}
+	return 1 + int(nvml.TOPOLOGY_SYSTEM-level)/10 // the levels go by tens
 }
 
 // failure takes the status's text now, as that needs the library to be loaded.
@@ -52,11 +89,8 @@ func failure(doing string, status nvml.Return) error {
 	return fmt.Errorf("%s: %s", doing, status.String())
 }
 
-func describe(lib nvml.Interface, gpu *GPU) error {
-	device, status := lib.DeviceGetHandleByIndex(gpu.Index)
-	if status != nvml.SUCCESS {
-		return failure("open it", status)
-	}
+func describe(lib nvml.Interface, device nvml.Device, gpu *GPU) error {
+	var status nvml.Return
 	if gpu.UUID, status = device.GetUUID(); status != nvml.SUCCESS {
 		return failure("read its UUID", status)
 	}
@@ -71,7 +105,7 @@ func describe(lib nvml.Interface, gpu *GPU) error {
 		return failure("read its memory", status)
 	}
 	gpu.Memory, gpu.Free = int64(memory.Total), int64(memory.Free)
-	if lib.Extensions().LookupSymbol("nvmlDeviceGetNumGpuCores") == nil {
+	if has(lib, "nvmlDeviceGetNumGpuCores") {
 		gpu.SMs = countSMs(device)
 	}
 	return nil
