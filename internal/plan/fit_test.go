@@ -41,27 +41,34 @@ func TestFitStaysWithinTheBudget(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			used, chunks := int64(0), map[int64]int64{}
+			if used := footprint(t, layout, fit, rank); used > budget {
+				t.Fatalf("rank %d uses %d of %d", rank, used, budget)
+			}
 			for _, a := range layout.Arrays {
 				held := layout.Held(a, rank)
 				if next[a] += held.Rows; a.Shard && (held.Offset+held.Rows != next[a] || rank == size-1 && next[a] != a.Shape.Rows()) {
 					t.Fatalf("rank %d holds %+v of %v", rank, held, a.Shape)
 				}
-				rows, streams := fit.ChunkRows[a]
-				if !streams {
-					used += aligned(held.Rows * a.RowBytes())
-					continue
-				}
-				if other, seen := chunks[a.Shape.Rows()]; rows < 1 || fit.Slots < 1 || !a.Shard || a.resident != "" || seen && other != rows {
-					t.Fatalf("%s streams in %d chunks of %d rows", a.Name, fit.Slots, rows)
-				}
-				chunks[a.Shape.Rows()], used = rows, used+int64(fit.Slots)*aligned(rows*a.RowBytes())
-			}
-			if used > budget {
-				t.Fatalf("rank %d uses %d of %d", rank, used, budget)
 			}
 		}
 	})
+}
+
+// footprint also checks that only shards stream, and those of equal rows in equal chunks.
+func footprint(t *rapid.T, layout *Layout, fit Fit, rank int) (used int64) {
+	chunks := map[int64]int64{}
+	for _, a := range layout.Arrays {
+		rows, streams := fit.ChunkRows[a]
+		if !streams {
+			used += aligned(layout.Held(a, rank).Rows * a.RowBytes())
+			continue
+		}
+		if other, seen := chunks[a.Shape.Rows()]; rows < 1 || fit.Slots < 1 || !a.Shard || a.resident != "" || seen && other != rows {
+			t.Fatalf("%s streams in %d chunks of %d rows", a.Name, fit.Slots, rows)
+		}
+		chunks[a.Shape.Rows()], used = rows, used+int64(fit.Slots)*aligned(rows*a.RowBytes())
+	}
+	return used
 }
 
 func TestRefusalShowsTheArithmetic(t *testing.T) {

@@ -25,7 +25,7 @@ func (l *Layout) resolveOutputs(outputs map[string]string) error {
 		}
 		file := filepath.Clean(strings.ReplaceAll(outputs[name], `\`, "/"))
 		if !filepath.IsLocal(file) || strings.ContainsRune(file, 0) {
-			return fmt.Errorf("%q would lie outside --out; give a relative path without ..", outputs[name])
+			return fmt.Errorf("%q would lie outside --out; give a relative path that stays within it", outputs[name])
 		}
 		if array.Output {
 			return fmt.Errorf("%s is named twice", array.Name)

@@ -152,10 +152,14 @@ func waitFor(event <-chan struct{}, limit time.Duration) bool {
 func (k *Keeper) attach(ctx context.Context, r *run) (*process, error) {
 	env := slices.Sorted(slices.Values(r.task.Env))
 	usesNCCL := k.config.Device != rendezvous.CPU && (r.task.Size > len(r.task.Ranks) || r.task.Bench != nil)
+	explain := sync.OnceFunc(func() {
+		r.observer.Output(r.first, rank.Stderr, []byte("waiting for the other jobs on this GPU to end: their worker has other NCCL_* settings\n"))
+	})
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	for ctx.Err() == nil {
 		var backoff <-chan time.Time
+		crowded := false
 		switch w := k.worker; {
 		case k.closed:
 			return nil, errors.New("the node is shutting down")
@@ -174,9 +178,14 @@ func (k *Keeper) attach(ctx context.Context, r *run) (*process, error) {
 			return w, nil
 		case len(w.runs) == 0:
 			w.end(ending{cause: "a job has other NCCL settings"})
+		default:
+			crowded = true
 		}
 		changed := k.changed
 		k.mu.Unlock()
+		if crowded {
+			explain()
+		}
 		select {
 		case <-changed:
 		case <-backoff:
@@ -297,10 +306,20 @@ func (k *Keeper) Close() {
 	k.background.Wait()
 }
 
+// end kills a worker that may have tasks. Their ranks exit first: tearing down a GPU process
+// takes time, in which their peers on other nodes would fail, and be blamed for it.
 func (k *Keeper) end(w *process, why ending) {
 	k.mu.Lock()
-	defer k.mu.Unlock()
-	w.end(why)
+	runs, first := w.list(), w.ending == nil
+	if first {
+		w.ending = &why
+	}
+	k.mu.Unlock()
+	if first {
+		w.drain()
+		w.blame(runs)
+		w.kill()
+	}
 }
 
 // await waits for a worker that has been killed. One that is stuck in the driver may never go.
@@ -312,6 +331,6 @@ func (k *Keeper) await(w *process) (gone bool) {
 	k.setState(State{k.state.Generation, fmt.Sprintf("its worker, pid %d, is still there %v after SIGKILL", w.pid(), killLimit)})
 	runs := w.list()
 	k.mu.Unlock()
-	w.blame(runs)
+	w.abandon(runs)
 	return false
 }

@@ -43,7 +43,7 @@ func alive(pid int) bool {
 
 func TestFaultBlamesOnlyItsJob(t *testing.T) {
 	onEachDevice(t, 1, func(r *rig) {
-		bystander := r.start(r.write(waiting), shape{}).awaitOutput("x = 0")
+		bystander := r.start(r.write(waiting), shape{}).awaitPrint()
 		r.Log(r.start(r.write(faulty), shape{}).fail("kernel stray faulted"))
 		bystander.expectBystander(false)
 		r.eventually("the next generation starts unasked", func() bool { return r.keepers[0].State().Generation == 2 })
@@ -54,15 +54,15 @@ func TestFaultBlamesOnlyItsJob(t *testing.T) {
 
 func TestStuckKernelIsKilled(t *testing.T) {
 	onEachDevice(t, 1, func(r *rig) {
-		polite := r.start(r.write(waiting), shape{ranks: 2}).awaitOutput("x = 0")
+		polite := r.start(r.write(waiting), shape{ranks: 2}).awaitPrint()
 		polite.stop()
 		polite.fail("stopped")
 		r.expectState(1)
 
-		bystander := r.start(r.write(waiting), shape{}).awaitOutput("x = 0")
+		bystander := r.start(r.write(waiting), shape{}).awaitPrint()
 		// Nothing shows that the kernel has started, and a job that is stopped before then ends in peace.
 		r.eventually("Run returns with the worker gone", func() bool {
-			culprit := r.start(r.write(stuck), shape{}).awaitOutput("x = 0")
+			culprit := r.start(r.write(stuck), shape{}).awaitPrint()
 			culprit.stop()
 			culprit.fail("")
 			return !alive(culprit.pid)
@@ -75,12 +75,12 @@ func TestStuckKernelIsKilled(t *testing.T) {
 
 func TestKilledWorker(t *testing.T) {
 	r := newRig(t, rendezvous.CPU, 1)
-	alone := r.start(r.write(waiting), shape{}).awaitOutput("x = 0")
+	alone := r.start(r.write(waiting), shape{}).awaitPrint()
 	r.must(unix.Kill(alone.pid, unix.SIGKILL))
 	if exit := alone.fail("killed by SIGKILL"); exit.Code != 137 {
 		t.Errorf("got %+v", exit)
 	}
-	first, second := r.start(r.write(waiting), shape{}).awaitOutput("x = 0"), r.start(r.write(waiting), shape{}).awaitOutput("x = 0")
+	first, second := r.start(r.write(waiting), shape{}).awaitPrint(), r.start(r.write(waiting), shape{}).awaitPrint()
 	r.must(unix.Kill(first.pid, unix.SIGKILL))
 	first.expectBystander(true)
 	second.expectBystander(true)
@@ -88,7 +88,7 @@ func TestKilledWorker(t *testing.T) {
 
 func TestFrozenWorkerIsKilled(t *testing.T) {
 	r := newRig(t, rendezvous.CPU, 1)
-	a := r.start(r.write(waiting), shape{}).awaitOutput("x = 0")
+	a := r.start(r.write(waiting), shape{}).awaitPrint()
 	r.must(unix.Kill(a.pid, unix.SIGSTOP))
 	r.eventually("it is frozen", func() bool {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", a.pid))
@@ -148,7 +148,7 @@ func TestWorkerDiesWithItsNode(t *testing.T) {
 	const role = "MUSTER_TEST_NODE"
 	if os.Getenv(role) != "" {
 		r := newRig(t, rendezvous.CPU, 1)
-		fmt.Println(r.start(r.write(stuck), shape{}).awaitOutput("x = 0").pid)
+		fmt.Println(r.start(r.write(stuck), shape{}).awaitPrint().pid)
 		r.must(unix.Kill(os.Getpid(), unix.SIGKILL))
 	}
 	node := exec.CommandContext(t.Context(), "/proc/self/exe", "-test.run=^"+t.Name()+"$")

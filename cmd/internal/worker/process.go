@@ -51,9 +51,11 @@ func (w *process) list() []*run { return slices.Collect(maps.Values(w.runs)) }
 func (w *process) end(why ending) {
 	if w.ending == nil {
 		w.ending = &why
-		_ = w.cmd.Process.Kill() // It may have ended already.
+		w.kill()
 	}
 }
+
+func (w *process) kill() { _ = w.cmd.Process.Kill() } // It may have ended already.
 
 // spawn starts the next generation. The caller holds k.mu.
 func (k *Keeper) spawn(env []string) error {
@@ -101,7 +103,7 @@ func (k *Keeper) start(w *process) (err error) {
 		w.outputs[i] = &output{pipe: read, deliver: func(data []byte) { k.deliver(w, stream, data) }}
 	}
 	w.cmd = &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{processName, k.config.Device}, Dir: "/",
+		Path: "/proc/self/exe", Args: []string{processName, k.config.Device},
 		Env:        append(append([]string{}, k.config.Env...), w.env...),
 		ExtraFiles: theirs[:1], Stdout: theirs[1], Stderr: theirs[2],
 		// Its own group keeps a terminal's Ctrl-C from it, and holds the compilers that it starts.
@@ -239,14 +241,21 @@ func (k *Keeper) bury(w *process) {
 	}
 	k.wake()
 	k.mu.Unlock()
-	w.blame(runs)
+	w.abandon(runs)
 	close(w.gone)
 }
 
-// blame ends runs according to why the worker ended.
+// blame ends the ranks of runs according to why the worker ends.
 func (w *process) blame(runs []*run) {
 	for _, r := range runs {
 		r.exitAll(w.ending.exit(r, len(runs)))
+	}
+}
+
+// abandon also lets their Runs return.
+func (w *process) abandon(runs []*run) {
+	w.blame(runs)
+	for _, r := range runs {
 		r.finish()
 	}
 }

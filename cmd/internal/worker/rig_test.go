@@ -182,9 +182,9 @@ func (a *attempt) output() (text string) {
 	return text
 }
 
-func (a *attempt) awaitOutput(text string) *attempt {
+func (a *attempt) awaitPrint() *attempt {
 	a.Helper()
-	a.eventually("the job prints "+text, func() bool { return strings.Contains(a.output(), text) })
+	a.eventually("the job prints", func() bool { return strings.Contains(a.output(), " = ") })
 	return a
 }
 
