@@ -135,7 +135,8 @@ static NOINLINE void put_back(worker *w) {
 }
 
 static NOINLINE void resume(worker *w) {
-  char *room = __builtin_alloca(w->current->size);  // moves this call clear of where the frames go
+  const size_t slack = 256;                                 // for start's own frame, which on Arm lies above stack_base
+  char *room = __builtin_alloca(w->current->size + slack);  // moves this call clear of where the frames go
   __asm__ volatile("" : : "r"(room) : "memory");
   put_back(w);
   __asm__ volatile("");  // no tail call, which would give the room up
