@@ -37,13 +37,8 @@ func Join(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer m.release()
-	everyone := make([]int, len(m.session.Gang.Ranks))
-	for rank := range everyone {
-		everyone[rank] = rank
-	}
-	comm, err := m.newComm(ctx, "job", everyone)
-	if err != nil {
+	comm, err := m.newComm(ctx, "job", m.everyone())
+	if err = errors.Join(err, m.release()); err != nil {
 		return nil, fmt.Errorf("rank %d: join the job: %w", m.session.Rank, err)
 	}
 	return comm, nil

@@ -17,12 +17,9 @@ import (
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
-const (
-	relayWait = 500 * time.Millisecond
-	// verdictWait is how long a rank that has lost a peer waits for its node to say why.
-	// The peer's end is then on record before this rank's, so the job blames the right one.
-	verdictWait = time.Second
-)
+// verdictWait is how long a rank that has lost a peer waits for its node to say why.
+// The peer's end is then on record before this rank's, so the job blames the right one.
+const verdictWait = time.Second
 
 // Comm is one rank's end of a communicator. It takes one call at a time;
 // goroutines that communicate at once each need their own, from [Comm.Split].
@@ -193,11 +190,7 @@ func (c *communicator) outcome(during string, err error) error {
 	}
 	if c.failure == nil {
 		if lost, isPeer := errors.AsType[*PeerError](err); isPeer && c.audit.Gone(lost.Rank) == nil || errors.Is(err, gpu.ErrNetwork) {
-			// A peer that fails says why before it hangs up, but that word comes by way of rank 0.
-			select {
-			case <-c.audit.Broken():
-			case <-time.After(relayWait):
-			}
+			c.audit.AwaitReason()
 		}
 		c.failure = fmt.Errorf("rank %d: %s: %w", c.rank, during, c.verdict(c.audit.Fail(err)))
 	}

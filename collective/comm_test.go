@@ -75,7 +75,7 @@ func init() {
 		if err != nil {
 			return err
 		}
-		return errors.Join(randomCalls(3, len(kinds), true)(ctx, part), part.Close())
+		return errors.Join(randomCalls(3, len(kinds), onDevice)(ctx, part), part.Close())
 	}
 }
 
@@ -94,7 +94,7 @@ func TestSplitOrdersByKeyAndOutlivesItsParent(t *testing.T) {
 		if !slices.Equal(members, want[colors[c.Rank()]]) {
 			return fmt.Errorf("the members are %v", members)
 		}
-		return randomCalls(4, len(kinds), false)(ctx, part)
+		return randomCalls(4, len(kinds), onHost)(ctx, part)
 	})
 }
 
@@ -260,7 +260,7 @@ func TestBuffersOver4GiB(t *testing.T) {
 		mustRun(t, layout, func(ctx context.Context, c *Comm) error {
 			data := buffers[c.Rank()]
 			last := len(data) - 1
-			data[last] = byte(10+c.Rank())
+			data[last] = byte(10 + c.Rank())
 			var err error
 			if layout == "aa" {
 				err = c.AllReduce(ctx, Host(data), Host(data), Max)

@@ -23,7 +23,7 @@ const faultTimeout = 5 * time.Second
 
 // newComm makes the communicator of the given ranks of the job, all of which call it with the same name.
 func (m *member) newComm(ctx context.Context, name string, ranks []int) (*Comm, error) {
-	ctx, stop := m.whileAlive(ctx)
+	ctx, stop := m.whileAlive(ctx, ranks)
 	defer stop()
 	c := &communicator{member: m, name: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
 	peers, err := c.connectAuditors(ctx)

@@ -79,25 +79,29 @@ func TestRanksThatDisagreeAreNamed(t *testing.T) {
 		for _, layout := range []string{"aaa", "abc", "aab"} {
 			t.Run(name+" "+layout, func(t *testing.T) {
 				t.Parallel()
-				for rank, err := range errorsOf(t, layout, func(ctx context.Context, comm *Comm) error {
+				requireMismatch(t, c.words, errorsOf(t, layout, func(ctx context.Context, comm *Comm) error {
 					if comm.Rank() == 1 {
 						return c.second(ctx, comm)
 					}
 					return c.others(ctx, comm)
-				}) {
-					if err == nil && rank == 2 {
-						continue // It agrees with rank 0, and may be gone before rank 1 compares.
-					}
-					if !errors.Is(err, ErrMismatch) {
-						t.Fatalf("rank %d got %v", rank, err)
-					}
-					// A rank that has run ahead may be met at its barrier instead.
-					if text := err.Error(); !strings.Contains(text, "rank 1 called") ||
-						!strings.Contains(text, "barrier") && !(strings.Contains(text, c.words[0]) && strings.Contains(text, c.words[1])) {
-						t.Errorf("rank %d got %v; want rank 1 and %q", rank, err, c.words)
-					}
-				}
+				}))
 			})
+		}
+	}
+}
+
+func requireMismatch(t *testing.T, words []string, found []error) {
+	for rank, err := range found {
+		if err == nil && rank == 2 {
+			continue // It agrees with rank 0, and may be gone before rank 1 compares.
+		}
+		if !errors.Is(err, ErrMismatch) {
+			t.Fatalf("rank %d got %v", rank, err)
+		}
+		// A rank that has run ahead may be met at its barrier instead.
+		has := func(words string) bool { return strings.Contains(err.Error(), words) }
+		if both := has(words[0]) && has(words[1]) || has("barrier"); !both || !has("rank 1 called") {
+			t.Errorf("rank %d got %v; want rank 1 and %q", rank, err, words)
 		}
 	}
 }

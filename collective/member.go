@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/netip"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 
@@ -48,13 +49,20 @@ func enter(ctx context.Context) (*member, error) {
 	if len(session.Gang.Ranks) == 1 {
 		return m, nil
 	}
-	ctx, stop := m.whileAlive(ctx)
+	ctx, stop := m.whileAlive(ctx, m.everyone())
 	defer stop()
 	if err := m.meet(ctx); err != nil {
-		m.release()
-		return nil, fmt.Errorf("rank %d: find the other ranks: %w", session.Rank, err)
+		return nil, errors.Join(fmt.Errorf("rank %d: find the other ranks: %w", session.Rank, err), m.release())
 	}
 	return m, nil
+}
+
+func (m *member) everyone() []int {
+	ranks := make([]int, len(m.session.Gang.Ranks))
+	for rank := range ranks {
+		ranks[rank] = rank
+	}
+	return ranks
 }
 
 // meet learns where every rank listens. Rank 0 collects the addresses, so that they
@@ -91,7 +99,7 @@ func (m *member) meet(ctx context.Context) error {
 			neighbours++
 		}
 	}
-	m.crowded = neighbours > runtime.NumCPU()
+	m.crowded = neighbours > runtime.NumCPU() || s.Gang.InWorker && neighbours > runtime.GOMAXPROCS(0)
 	return nil
 }
 
@@ -144,12 +152,12 @@ func (m *member) watch(hear func(rendezvous.Ending)) (stop func()) {
 	}
 }
 
-// whileAlive returns a context that ends when any rank of the job fails.
-func (m *member) whileAlive(ctx context.Context) (_ context.Context, stop func()) {
+// whileAlive returns a context that ends when any of the given ranks of the job fails.
+func (m *member) whileAlive(ctx context.Context, ranks []int) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stopWatching := m.watch(func(ending rendezvous.Ending) {
-		if ending.Cause != "" {
-			cancel(&PeerError{Rank: ending.Rank, Cause: ending.Cause})
+		if rank := slices.Index(ranks, ending.Rank); rank >= 0 && ending.Cause != "" {
+			cancel(&PeerError{Rank: rank, Cause: ending.Cause})
 		}
 	})
 	return ctx, func() {

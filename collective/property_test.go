@@ -26,14 +26,15 @@ var (
 )
 
 func init() {
-	programs["host"] = randomCalls(1, 3*len(kinds), false)
-	programs["device"] = randomCalls(2, 10*len(kinds), true)
+	programs["host"] = randomCalls(1, 3*len(kinds), onHost)
+	programs["device-without-ptx"] = randomCalls(2, 3*len(kinds), onStandIn)
+	programs["device"] = randomCalls(2, 10*len(kinds), onDevice)
 }
 
 func TestEveryPathMatchesASerialReduction(t *testing.T) {
 	for seed, layout := range layouts {
 		t.Run(layout, func(t *testing.T) {
-			if err := runLayout(t, layout, randomCalls(uint64(seed), 10*len(kinds), false)); err != nil {
+			if err := runLayout(t, layout, randomCalls(uint64(seed), 10*len(kinds), onHost)); err != nil {
 				t.Fatal(err)
 			}
 		})
@@ -45,7 +46,7 @@ func TestRanksThatAreProcesses(t *testing.T) {
 }
 
 func TestBuffersOfTheHostDevice(t *testing.T) {
-	if err := RunLocal(t.Context(), 3, "cpu", randomCalls(1, 2*len(kinds), true)); err != nil {
+	if err := RunLocal(t.Context(), 3, "cpu", randomCalls(1, 2*len(kinds), onDevice)); err != nil {
 		t.Fatal(err)
 	}
 }
@@ -53,7 +54,7 @@ func TestBuffersOfTheHostDevice(t *testing.T) {
 func TestGPURanksInOneProcess(t *testing.T) {
 	uuid := needGPU(t)
 	for _, size := range []int{1, 2, 3, 8} {
-		if err := RunLocal(t.Context(), size, uuid, randomCalls(uint64(size), 10*len(kinds), true)); err != nil {
+		if err := RunLocal(t.Context(), size, uuid, randomCalls(uint64(size), 10*len(kinds), onDevice)); err != nil {
 			t.Errorf("%d ranks: %v", size, err)
 		}
 	}
@@ -72,6 +73,7 @@ type trial struct {
 	*Comm
 	random  *rand.Rand
 	stream  *cuda.Stream // nil for host buffers
+	where   memory
 	kind    string
 	elem    dtype.Type
 	op      Op
@@ -82,10 +84,19 @@ type trial struct {
 	samples [][]byte
 }
 
-func randomCalls(seed uint64, calls int, onDevice bool) program {
+// memory is where a trial's buffers are.
+type memory int
+
+const (
+	onHost memory = iota
+	onDevice
+	onStandIn // which runs no fused kernel, and so fixes no order
+)
+
+func randomCalls(seed uint64, calls int, where memory) program {
 	return func(ctx context.Context, comm *Comm) error {
-		t := trial{random: rand.New(rand.NewPCG(seed, 0))}
-		if onDevice {
+		t := trial{random: rand.New(rand.NewPCG(seed, 0)), where: where}
+		if where != onHost {
 			device, err := comm.Device()
 			if err != nil {
 				return err
@@ -125,7 +136,7 @@ func (t *trial) draw(kind string) {
 	t.count = pick(random, 0, random.IntN(size+1), random.IntN(threshold), threshold, threshold+1, threshold+1)
 
 	// Where results are reduced in stages, only tame values have one right answer.
-	ordered := random.IntN(3) == 0
+	ordered := random.IntN(3) == 0 && t.where != onStandIn
 	if ordered {
 		t.op = t.op.InRankOrder()
 	}

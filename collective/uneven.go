@@ -51,8 +51,8 @@ func (c *communicator) planUneven(ctx context.Context, dst, src *Buffer, dstCoun
 		return err
 	}
 	kind, root := c.call.Kind, int(c.call.Root)
-	switch {
-	case kind == call.AllToAllV:
+	switch kind {
+	case call.AllToAllV:
 		if _, err := c.queueBlocks(src, srcCounts, true); err != nil {
 			return err
 		}
@@ -63,11 +63,11 @@ func (c *communicator) planUneven(ctx context.Context, dst, src *Buffer, dstCoun
 			return fmt.Errorf("the rank sends itself %d elements and expects %d", srcCounts[c.rank], dstCounts[c.rank])
 		}
 		return checkOverlap(dst, src, -1)
-	case kind == call.AllGatherV:
+	case call.AllGatherV:
 		for rank := range c.ranks {
 			c.queue(rank, true, src)
 		}
-	case kind == call.GatherV:
+	case call.GatherV:
 		c.queue(root, true, src)
 	default:
 		c.queue(root, false, dst)

@@ -13,7 +13,10 @@ import (
 // BenchAll is the Collective that stands for every other, one after another.
 const BenchAll = "all"
 
-const maxBenchSizes = 10_000
+const (
+	maxBenchSizes = 10_000
+	maxBenchBytes = 1 << 44
+)
 
 // Bench describes a benchmark of a collective. Its settings mean what they do in nccl-tests,
 // whose flags the comments give.
@@ -69,6 +72,8 @@ func (b *Bench) validateNumbers() error {
 		return errors.New("the benchmark has no element type; set one with -d")
 	case b.MinBytes < 0 || b.MinBytes > b.MaxBytes:
 		return fmt.Errorf("the first size (-b %d) must lie between 0 and the last (-e %d)", b.MinBytes, b.MaxBytes)
+	case b.MaxBytes > maxBenchBytes:
+		return fmt.Errorf("the last size (-e %d) is more than any device holds", b.MaxBytes)
 	case b.StepFactor < 0 || b.StepFactor <= 1 && b.StepBytes <= 0:
 		return errors.New("the sizes never grow; give -f above 1, or -i above 0")
 	case b.StepFactor <= 1 && (b.MaxBytes-b.MinBytes)/b.StepBytes >= maxBenchSizes:

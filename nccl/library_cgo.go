@@ -108,27 +108,29 @@ type (
 	function = *[0]byte
 )
 
+var api = &C.api
+
 // symbols is everything that the binding calls.
 var symbols = map[dl.Name]map[string]*function{
-	dl.CUDA: {"cuCtxSetCurrent": &C.api.cuCtxSetCurrent},
+	dl.CUDA: {"cuCtxSetCurrent": &api.cuCtxSetCurrent},
 	dl.NCCL: {
-		"ncclGetVersion":        &C.api.ncclGetVersion,
-		"ncclGetErrorString":    &C.api.ncclGetErrorString,
-		"ncclGetLastError":      &C.api.ncclGetLastError,
-		"ncclGetUniqueId":       &C.api.ncclGetUniqueId,
-		"ncclCommInitRank":      &C.api.ncclCommInitRank,
-		"ncclCommDestroy":       &C.api.ncclCommDestroy,
-		"ncclCommAbort":         &C.api.ncclCommAbort,
-		"ncclCommGetAsyncError": &C.api.ncclCommGetAsyncError,
-		"ncclAllReduce":         &C.api.ncclAllReduce,
-		"ncclBroadcast":         &C.api.ncclBroadcast,
-		"ncclReduce":            &C.api.ncclReduce,
-		"ncclAllGather":         &C.api.ncclAllGather,
-		"ncclReduceScatter":     &C.api.ncclReduceScatter,
-		"ncclSend":              &C.api.ncclSend,
-		"ncclRecv":              &C.api.ncclRecv,
-		"ncclGroupStart":        &C.api.ncclGroupStart,
-		"ncclGroupEnd":          &C.api.ncclGroupEnd,
+		"ncclGetVersion":        &api.ncclGetVersion,
+		"ncclGetErrorString":    &api.ncclGetErrorString,
+		"ncclGetLastError":      &api.ncclGetLastError,
+		"ncclGetUniqueId":       &api.ncclGetUniqueId,
+		"ncclCommInitRank":      &api.ncclCommInitRank,
+		"ncclCommDestroy":       &api.ncclCommDestroy,
+		"ncclCommAbort":         &api.ncclCommAbort,
+		"ncclCommGetAsyncError": &api.ncclCommGetAsyncError,
+		"ncclAllReduce":         &api.ncclAllReduce,
+		"ncclBroadcast":         &api.ncclBroadcast,
+		"ncclReduce":            &api.ncclReduce,
+		"ncclAllGather":         &api.ncclAllGather,
+		"ncclReduceScatter":     &api.ncclReduceScatter,
+		"ncclSend":              &api.ncclSend,
+		"ncclRecv":              &api.ncclRecv,
+		"ncclGroupStart":        &api.ncclGroupStart,
+		"ncclGroupEnd":          &api.ncclGroupEnd,
 	},
 }
 

@@ -180,6 +180,15 @@ func (a *Auditor) Fail(err error) error {
 	return a.Err()
 }
 
+// AwaitReason is for a rank whose transport has failed. That is often the effect of a
+// mismatch or of a peer's failure, word of which is still on its way through rank 0.
+func (a *Auditor) AwaitReason() {
+	select {
+	case <-a.broken:
+	case <-time.After(3 * period):
+	}
+}
+
 func (a *Auditor) patrol() {
 	ticker := time.NewTicker(period)
 	defer ticker.Stop()

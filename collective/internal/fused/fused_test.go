@@ -34,7 +34,7 @@ func TestEveryKernelAssembles(t *testing.T) {
 	for i, s := range everyShape() {
 		source := strings.Replace(s.source(), entry, entry+s.elem.String()+s.op.String(), 1)
 		if i > 0 {
-			source = source[strings.Index(source, ".visible"):]
+			_, source, _ = strings.Cut(source, ".address_size 64")
 		}
 		module.WriteString(source)
 	}

@@ -112,7 +112,7 @@ func (g *Comm) Run(ctx context.Context, r *Request) (err error) {
 	s := g.seat
 	s.Request, s.waits = *r, r.Stream == nil
 	s.Hold = r.Hold && !g.team.anyShared()
-	if s.index == 0 {
+	if s.index == 0 || r.Stream != nil {
 		if s.Stream, err = g.streamFor(ctx, r.Stream); err != nil {
 			return err
 		}
@@ -126,11 +126,7 @@ func (g *Comm) Run(ctx context.Context, r *Request) (err error) {
 		return err
 	}
 	g.owed = g.owed && s.Hold
-	if s.index == 0 || s.waits {
-		return nil
-	}
-	g.last = r.Stream.Device()
-	return s.follow()
+	return nil
 }
 
 // streamFor returns the stream for a call that asked for the given one, or for none.
@@ -189,11 +185,14 @@ func (g *Comm) watch() {
 		case <-g.stop:
 			return
 		case <-g.Audit.Broken():
-			g.team.abort()
+			g.team.abort(g.Audit.Err())
 			return
 		case <-ticker.C:
 		}
 		if err := g.trouble(); err != nil {
+			if errors.Is(err, ErrNetwork) {
+				g.Audit.AwaitReason()
+			}
 			_ = g.Audit.Fail(err)
 		}
 	}
@@ -237,7 +236,7 @@ func (g *Comm) Close() error {
 		g.own.Release()
 	}
 	if g.Audit.Err() != nil {
-		g.team.abort()
+		g.team.abort(g.Audit.Err())
 	}
 	g.watching.Wait()
 	return g.team.leave()

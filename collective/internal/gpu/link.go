@@ -199,22 +199,23 @@ func (l *link) end(abort bool) error {
 }
 
 func (t *team) adopt(l *link) {
-	if t.link.Store(l); t.broken.Load() {
-		t.abort()
+	t.link.Store(l)
+	if reason := t.reason.Load(); reason != nil {
+		t.abort(*reason)
 	}
 }
 
 // abort returns once NCCL's work has left the streams.
-func (t *team) abort() {
+func (t *team) abort(reason error) {
 	t.aborting.Lock()
 	defer t.aborting.Unlock()
-	t.broken.Store(true)
+	t.reason.CompareAndSwap(nil, &reason)
 	_ = t.link.Load().end(true) // The communicator has a better error already.
 }
 
 func (t *team) disconnect() error {
 	l := t.link.Load()
-	if l == nil || t.broken.Load() {
+	if l == nil || t.reason.Load() != nil {
 		return nil
 	}
 	if t.seats[0].config.InWorker {

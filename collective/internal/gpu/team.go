@@ -3,7 +3,6 @@ package gpu
 import (
 	"context"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -24,6 +23,8 @@ type seat struct {
 
 	index, rank int
 	config      *Config
+	met         uint64 // how many meetings the rank has come to
+	asleep      atomic.Bool
 	wake        chan struct{}
 	inbox       []chan *parcel // from each seat
 }
@@ -35,14 +36,14 @@ type team struct {
 	teamOf  []int // by rank
 	present int   // guarded by teams
 
-	arrived  atomic.Int32
+	arrivals atomic.Uint64
 	meetings atomic.Uint64
 
 	link     atomic.Pointer[link]
-	broken   atomic.Bool
+	reason   atomic.Pointer[error] // why NCCL was aborted
 	aborting sync.Mutex
 
-	// Only the rank that runs a meeting touches these.
+	// Only the leader touches these.
 	unavailable      error // why the communicator will never have NCCL
 	stream           *cuda.Stream
 	calls            []nccl.Call // not yet on stream
@@ -115,50 +116,70 @@ func (t *team) seatOf(rank int) *seat {
 func (t *team) anyShared() bool { return len(t.leaders) < len(t.teamOf) }
 
 // meet returns once the call is on the leader's stream, and done if any rank waits for it.
-// The last rank to arrive does the work, since it is the one that is surely awake.
+// The leader always does the work: the driver is much faster on a core that has its data cached.
 func (t *team) meet(ctx context.Context, s *seat) error {
-	before := t.meetings.Load()
-	if int(t.arrived.Add(1)) == len(t.seats) {
-		t.arrived.Store(0)
-		err := t.hold(ctx, s.config.Audit)
-		if err != nil {
-			// The others would report this rank's error, such as its context's, as their own.
-			err = s.config.Audit.Fail(err)
-			t.abort()
-			return err
+	s.met++
+	others := uint64(len(t.seats) - 1)
+	if s.index > 0 {
+		if t.arrivals.Add(1) == s.met*others {
+			t.seats[0].nudge()
 		}
-		t.meetings.Add(1)
-		for i := range t.seats {
-			select {
-			case t.seats[i].wake <- struct{}{}:
-			default:
-			}
-		}
-		return nil
+		return s.await(ctx, &t.meetings, s.met)
 	}
-	for spinner := (idle.Spinner{}); t.meetings.Load() == before; {
-		if spinner.Spin(s.config.Policy) {
-			continue
+	if err := s.await(ctx, &t.arrivals, s.met*others); err != nil {
+		return err
+	}
+	if err := t.hold(ctx, s.config.Audit); err != nil {
+		return err
+	}
+	t.meetings.Store(s.met)
+	for i := range t.seats[1:] {
+		t.seats[1+i].nudge()
+	}
+	return nil
+}
+
+func (s *seat) nudge() {
+	if s.asleep.Load() {
+		select {
+		case s.wake <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (s *seat) await(ctx context.Context, counter *atomic.Uint64, count uint64) error {
+	for spinner := (idle.Spinner{}); ; {
+		if counter.Load() >= count {
+			return nil
+		}
+		if !spinner.Spin(s.config.Policy) {
+			break
+		}
+	}
+	s.asleep.Store(true)
+	defer s.asleep.Store(false)
+	for counter.Load() < count {
+		if err := s.config.Policy.Err(ctx); err != nil {
+			return err
 		}
 		select {
 		case <-s.wake:
 		case <-ctx.Done():
-			return context.Cause(ctx)
 		case <-s.config.Audit.Broken():
-			if t.meetings.Load() == before {
-				return s.config.Audit.Err()
-			}
 		}
 	}
 	return nil
 }
 
 func (t *team) hold(ctx context.Context, auditor *audit.Auditor) error {
-	leader := &t.seats[0]
+	leader, waits := &t.seats[0], false
 	for i := range t.seats {
-		if s := &t.seats[i]; s.Call != leader.Call {
+		s := &t.seats[i]
+		if s.Call != leader.Call {
 			return call.Mismatch(leader.rank, leader.Call, s.rank, s.Call)
 		}
+		waits = waits || s.waits
 	}
 	if err := t.connect(ctx); err != nil {
 		return err
@@ -172,7 +193,12 @@ func (t *team) hold(ctx context.Context, auditor *audit.Auditor) error {
 	if err := t.flush(); err != nil {
 		return err
 	}
-	if !slices.ContainsFunc(t.seats, func(s seat) bool { return s.waits }) {
+	if !waits {
+		for i := range t.seats[1:] {
+			if err := t.seats[1+i].Stream.Follow(t.stream); err != nil {
+				return err
+			}
+		}
 		return nil
 	}
 	if err := t.stream.Sync(ctx); err != nil {
@@ -192,17 +218,13 @@ func (t *team) check(auditor *audit.Auditor) error {
 	return nil
 }
 
-// explain prefers the reason for an abort, which every rank hears of, to its effect.
+// explain prefers the reason for an abort to its effect.
 func (t *team) explain(err error) error {
 	if err == nil {
 		return nil
 	}
-	if t.broken.Load() {
-		for i := range t.seats {
-			if config := t.seats[i].config; config != nil && config.Audit.Err() != nil {
-				return config.Audit.Err()
-			}
-		}
+	if reason := t.reason.Load(); reason != nil {
+		return *reason
 	}
 	return fmt.Errorf("%w: %w", ErrNetwork, err)
 }
@@ -225,19 +247,6 @@ func (t *team) flush() error {
 	err := t.link.Load().Enqueue(t.stream, t.calls...)
 	t.calls = t.calls[:0]
 	return t.explain(err)
-}
-
-// follow makes a rank's own stream wait for what the leader's does with its buffers.
-func (s *seat) follow() error {
-	var room [2]cuda.Use
-	uses := room[:0]
-	if s.Call.Count != call.Uneven {
-		uses = append(uses, cuda.Use{Array: s.Dst, Write: true}, cuda.Use{Array: s.Src, Write: true})
-	}
-	for _, transfer := range s.transfers {
-		uses = append(uses, cuda.Use{Array: transfer.Data, Write: true})
-	}
-	return s.Stream.Do("collective", uses, func(cuda.Handles) error { return nil })
 }
 
 func (t *team) leave() error {

@@ -210,7 +210,7 @@ func (h *Comm) space(size int) []byte {
 
 // combine reduces the first count of h.sources into dst.
 func (h *Comm) combine(c *call.Call, dst []byte, count int) {
-	reduce.Into(c.Type, c.Op, dst, nil, h.sources[:count])
+	reduce.Into(c.Type, c.Op, dst, nil, h.sources[:count], false)
 	clear(h.sources[:count])
 }
 

@@ -103,26 +103,21 @@ func (h *Comm) scatter(ctx context.Context, c *call.Call, dst, src []byte) error
 	return h.Exchange(ctx)
 }
 
-// teamBroadcast takes a tree until the data is long enough to keep every link of a chain busy.
+// teamBroadcast takes a binary tree until the data is long enough to keep every link of a chain busy.
 func (h *Comm) teamBroadcast(ctx context.Context, c *call.Call, t team, data []byte, root int) error {
 	if t.size > 2 && len(data) >= t.size*pieceBytes/2 {
 		return h.chainBroadcast(ctx, c, t, data, root)
 	}
+	// In a binomial tree the root would send once for each level, and set the pace of a series of calls.
 	position := t.wrap(t.me - root)
-	span := 1 // The member's subtree is the span members from itself on.
-	for span < t.size && position&span == 0 {
-		span *= 2
-	}
 	if position != 0 {
-		h.receive(c, t.at(t.me-span), data)
+		h.receive(c, t.at(root+(position-1)/2), data)
 		if err := h.Exchange(ctx); err != nil {
 			return err
 		}
 	}
-	for span /= 2; span > 0; span /= 2 {
-		if position+span < t.size {
-			h.send(c, t.at(t.me+span), data)
-		}
+	for child := 2*position + 1; child < min(2*position+3, t.size); child++ {
+		h.send(c, t.at(root+child), data)
 	}
 	return h.Exchange(ctx)
 }

@@ -68,8 +68,10 @@ func (s *Spinner) Spin(p Policy) bool {
 	if s.start == 0 {
 		s.start = now
 	}
+	if p.Crowded {
+		runtime.Gosched() // Otherwise this would only move the rank to a core with a cold cache.
+	}
 	if p.Crowded || now-s.start > yieldAfter {
-		runtime.Gosched()
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	s.tired = now-s.start > patience

@@ -5,12 +5,13 @@
 //	R8, R9   the sources' slices, from and to      R10  how many there are
 //	V0-V3    totals                      V4-V6     scratch
 //	V12, V13 an average's scale and divisor        V9-V11  constants
+//	R11      whether dst bypasses the cache
 
 // A format reads elements into accumulators, packs those, and writes them.
 #define READ(at, v) VMOVUPS at, v
 #define KEEP(v, h)
-#define WRITE(v, h, at) VMOVUPS v, at
-#define WRITE_HALF(v, h, at) VMOVUPS h, at
+#define WRITE(MOVE, v, h, at) MOVE v, at
+#define WRITE_HALF(MOVE, v, h, at) MOVE h, at
 
 #define READ_F16(at, v) VCVTPH2PS at, v
 #define PACK_F16(v, h) VCVTPS2PH $0, v, h
@@ -47,6 +48,9 @@
 	SPREAD(0x8000000000000000, X11, V11); VCVTSI2SDQ R10, X13, X13; VBROADCASTSD X13, V13
 
 #define AT(base, index, step) (index*(step))(base)(AX*1)
+#define STORE_ALL(STORE, MOVE, base, step) \
+	STORE(MOVE, V0, H0, AT(base, 0, step)); STORE(MOVE, V1, H1, AT(base, 1, step)); \
+	STORE(MOVE, V2, H2, AT(base, 2, step)); STORE(MOVE, V3, H3, AT(base, 3, step))
 
 #define KERNEL(name, type, op, step, SETUP, LOAD, COMBINE, INSTRUCTION, PACK, STORE) \
 DATA TABLE+((type*8+op)*8)(SB)/8, $name<>(SB); \
@@ -70,14 +74,21 @@ next: \
 	JNE  next; \
 store: \
 	PACK(V0, H0); PACK(V1, H1); PACK(V2, H2); PACK(V3, H3); \
-	STORE(V0, H0, AT(DI, 0, step)); STORE(V1, H1, AT(DI, 1, step)); STORE(V2, H2, AT(DI, 2, step)); STORE(V3, H3, AT(DI, 3, step)); \
+	TESTB R11, R11; \
+	JNZ  bypass; \
+	STORE_ALL(STORE, VMOVUPS, DI, step); \
+	JMP  echo; \
+bypass: \
+	STORE_ALL(STORE, VMOVNTPS, DI, step); \
+echo: \
 	TESTQ DX, DX; \
 	JZ   stored; \
-	STORE(V0, H0, AT(DX, 0, step)); STORE(V1, H1, AT(DX, 1, step)); STORE(V2, H2, AT(DX, 2, step)); STORE(V3, H3, AT(DX, 3, step)); \
+	STORE_ALL(STORE, VMOVUPS, DX, step); \
 stored: \
 	ADDQ $(4*(step)), AX; \
 	CMPQ AX, CX; \
 	JB   first; \
+	SFENCE; \
 	VZEROUPPER; \
 	RET
 

@@ -37,8 +37,11 @@ func (op Op) String() string {
 
 // Into sets dst, and echo unless it is nil, to the reduction of sources. All have one
 // length. An output may be a source, but may not overlap one in any other way.
-func Into(t dtype.Type, op Op, dst, echo []byte, sources [][]byte) {
-	done := vector(t, op, dst, echo, sources)
+//
+// Cold says that dst is not in the cache and would not stay there. Its stores then bypass
+// the cache, which saves reading it from memory first.
+func Into(t dtype.Type, op Op, dst, echo []byte, sources [][]byte, cold bool) {
+	done := vector(t, op, dst, echo, sources, cold)
 	if done == len(dst) {
 		return
 	}
@@ -46,6 +49,15 @@ func Into(t dtype.Type, op Op, dst, echo []byte, sources [][]byte) {
 	if echo != nil {
 		copy(echo[done:], dst[done:])
 	}
+}
+
+// Copy copies src to dst, with the meaning that Into gives cold.
+func Copy(dst, src []byte, cold bool) {
+	done := 0
+	if cold {
+		done = vector(dtype.Uint8, Sum, dst[:len(src)], nil, [][]byte{src}, true)
+	}
+	copy(dst[done:], src[done:])
 }
 
 // Partial reports whether reducing in stages keeps every promise but that of order:

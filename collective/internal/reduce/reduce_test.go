@@ -16,14 +16,14 @@ func checkAgainstSerial(t *testing.T) {
 	for _, typ := range dtype.All() {
 		for op := Sum; op <= Avg; op++ {
 			for _, count := range []int{1, 2, 3, 7} {
-				length := 700 + random.IntN(100)
+				length, offset := 700+random.IntN(100), count/3%2*typ.Size()
 				sources := make([][]byte, count)
 				for i := range sources {
-					sources[i] = serial.Hostile(random, typ, length+1)[typ.Size():]
+					sources[i] = serial.Hostile(random, typ, length+1)[offset:][:length*typ.Size()]
 				}
 				want := serial.Reduce(typ, op.String(), sources)
 				dst, echo := sources[random.IntN(count)], make([]byte, len(want))
-				Into(typ, op, dst, echo, sources)
+				Into(typ, op, dst, echo, sources, count%2 == 1)
 				for _, got := range [][]byte{dst, echo} {
 					if err := serial.Compare(typ, got, want); err != nil {
 						t.Errorf("%v of %d %v: %v", op, count, typ, err)
@@ -47,7 +47,7 @@ func TestTheAverageOfTheLargestFloatsIsThatFloat(t *testing.T) {
 		for range 70 {
 			sources = append(sources, source)
 			dst := make([]byte, len(source))
-			Into(typ, Avg, dst, nil, sources)
+			Into(typ, Avg, dst, nil, sources, false)
 			for _, i := range []int{0, 299} {
 				if got := serial.Get(typ, dst, i); !(got <= value && got >= value*(1-1e-14)) {
 					t.Fatalf("%d times %v %g gave %g", len(sources), typ, value, got)

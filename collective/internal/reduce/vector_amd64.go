@@ -1,6 +1,8 @@
 package reduce
 
 import (
+	"unsafe"
+
 	"golang.org/x/sys/cpu"
 
 	"github.com/muster-gpu/muster/dtype"
@@ -14,6 +16,9 @@ var avx2Kernels, avx512Kernels kernelTable
 
 // stride is a multiple of the bytes that one pass of any kernel's loop takes.
 const stride = 256
+
+// lineBytes is the alignment that stores need to bypass the cache.
+const lineBytes = 64
 
 type instructionSet struct {
 	name      string
@@ -40,7 +45,7 @@ var best = func() instructionSet {
 func Instructions() string { return best.name }
 
 // vector reduces as many whole strides as it can, and returns their bytes.
-func vector(t dtype.Type, op Op, dst, echo []byte, sources [][]byte) int {
+func vector(t dtype.Type, op Op, dst, echo []byte, sources [][]byte, cold bool) int {
 	kernel, size := best.kernels[t][op], len(dst)&^(stride-1)
 	if kernel == 0 || size == 0 {
 		return 0
@@ -53,9 +58,9 @@ func vector(t dtype.Type, op Op, dst, echo []byte, sources [][]byte) int {
 		second = &echo[:size][0]
 	}
 	scale, divisor := averaging(op, len(sources))
-	runKernel(kernel, &dst[0], second, &sources[0], len(sources), size, scale, divisor)
+	runKernel(kernel, &dst[0], second, &sources[0], len(sources), size, scale, divisor, cold && uintptr(unsafe.Pointer(&dst[0]))%lineBytes == 0)
 	return size
 }
 
 //go:noescape
-func runKernel(kernel uintptr, dst, echo *byte, sources *[]byte, count, size int, scale, divisor float32)
+func runKernel(kernel uintptr, dst, echo *byte, sources *[]byte, count, size int, scale, divisor float32, bypass bool)

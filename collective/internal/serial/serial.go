@@ -156,7 +156,7 @@ func reduceFloats[T float32 | float64](op string, values []float64) T {
 	if op != "avg" {
 		return total
 	}
-	if total-total == 0 {
+	if math.Abs(float64(total)) <= math.MaxFloat64 {
 		return total / T(len(values))
 	}
 	const shrink = 1024 // The sum may have overflowed where the average does not.

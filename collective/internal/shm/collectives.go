@@ -18,6 +18,9 @@ const (
 	// pieceBytes is how much of a broadcast or an allgather one step carries.
 	pieceBytes = 64 << 10
 
+	// A destination of this size, which the call has not just read, is written past the cache.
+	coldBytes = 8 << 20
+
 	partAlignment = 256
 )
 
@@ -27,13 +30,14 @@ func (g *Group) Reduce(ctx context.Context, c *call.Call, dst, src []byte, root 
 	if len(src) <= max(inlineBytes, wholeBytes/ranks) {
 		return g.reduceWhole(ctx, c, dst, src, root)
 	}
+	cold := len(dst) >= coldBytes && &dst[0] != &src[0]
 	for chunk := ranks * g.largestPart(); len(src) > 0; {
 		size := min(chunk, len(src))
 		var out []byte
 		if root == Everyone || root == g.me {
 			out, dst = dst[:size], dst[size:]
 		}
-		if err := g.reduceParts(ctx, c, out, src[:size]); err != nil {
+		if err := g.reduceParts(ctx, c, out, src[:size], cold); err != nil {
 			return err
 		}
 		src = src[size:]
@@ -62,25 +66,24 @@ func (g *Group) reduceWhole(ctx context.Context, c *call.Call, dst, src []byte, 
 		if err := g.receiveAll(ctx, c); err != nil {
 			return err
 		}
-		g.reduceStaged(c, dst, nil, src, at, 0)
+		reduce.Into(c.Type, c.Op, dst, nil, g.staged(src, at, 0), false)
 	}
 	return g.finish(ctx, false)
 }
 
-// reduceStaged reduces own with what every other rank has at the offset.
-func (g *Group) reduceStaged(c *call.Call, dst, echo, own []byte, at area, offset int) {
+// staged returns, by rank, own and what every other rank has at the offset.
+func (g *Group) staged(own []byte, at area, offset int) [][]byte {
 	for rank := range g.sources {
 		g.sources[rank] = g.data(rank, at)[offset:][:len(own)]
 	}
 	g.sources[g.me] = own
-	reduce.Into(c.Type, c.Op, dst, echo, g.sources)
-	g.sources[g.me] = nil
+	return g.sources
 }
 
 // reduceParts has each rank reduce one part of a chunk. It writes the result over the
 // next rank's copy of that part, in the pass that read it, so that those cache lines move
 // once each way. dst is nil on a rank that does not want the result.
-func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte) error {
+func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, cold bool) error {
 	ranks := len(g.desks)
 	part := ((len(src)+ranks-1)/ranks + partAlignment - 1) &^ (partAlignment - 1)
 	bounds := func(rank int) (from, to int) { return min(rank*part, len(src)), min((rank+1)*part, len(src)) }
@@ -100,9 +103,9 @@ func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte) 
 
 	g.step++
 	if result := g.data((g.me+1)%ranks, at)[from:to]; dst == nil {
-		g.reduceStaged(c, result, nil, src[from:to], at, from)
+		reduce.Into(c.Type, c.Op, result, nil, g.staged(src[from:to], at, from), false)
 	} else {
-		g.reduceStaged(c, dst[from:to], result, src[from:to], at, from)
+		reduce.Into(c.Type, c.Op, dst[from:to], result, g.staged(src[from:to], at, from), cold)
 	}
 	g.post(c)
 	for distance := 1; distance < ranks && dst != nil; distance++ {
@@ -111,7 +114,7 @@ func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte) 
 			return err
 		}
 		from, to := bounds(peer)
-		copy(dst[from:to], g.data((peer+1)%ranks, at)[from:])
+		reduce.Copy(dst[from:to], g.data((peer+1)%ranks, at)[from:to], cold)
 	}
 	return nil
 }
@@ -135,7 +138,7 @@ func (g *Group) ReduceScatter(ctx context.Context, c *call.Call, dst, src []byte
 		if err := g.receiveAll(ctx, c); err != nil {
 			return err
 		}
-		g.reduceStaged(c, dst[done:][:size], nil, src[g.me*block+done:][:size], at, g.me*size)
+		reduce.Into(c.Type, c.Op, dst[done:][:size], nil, g.staged(src[g.me*block+done:][:size], at, g.me*size), false)
 		done += size
 		more = done < block
 		if err := g.finish(ctx, more); err != nil {

@@ -101,6 +101,7 @@ func (g *Group) receiveAll(ctx context.Context, c *call.Call) error {
 
 // finish ends the step. Looking at the context here makes a long call honour it even if it never waits.
 func (g *Group) finish(ctx context.Context, more bool) error {
+	g.sources[g.me] = nil // The caller's buffer may be large.
 	g.desks[g.me].finished.Store(g.step)
 	g.ring()
 	if more {
