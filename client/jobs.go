@@ -79,7 +79,7 @@ type CancelOptions struct {
 	Kill  bool // skip the job's grace
 }
 
-// Cancel has a job stopped, and does not wait for that. A job that has already ended stays as it is.
+// Cancel has a job, or all the elements of an array, stopped, and does not wait for that. A job that has already ended stays as it is.
 func (c *Client) Cancel(ctx context.Context, id string, options CancelOptions) (*job.Status, error) {
 	if err := checkID(id); err != nil {
 		return nil, err
@@ -91,27 +91,23 @@ func (c *Client) Cancel(ctx context.Context, id string, options CancelOptions) (
 type Filter struct {
 	All  bool // also those that have ended
 	User string
+	// Elements lists each array's elements after it.
+	Elements bool
 }
 
 // Jobs lists jobs, oldest first.
-func (c *Client) Jobs(ctx context.Context, filter Filter) (jobs []job.Status, err error) {
-	request := wire.JobFilter{Ended: filter.All, User: filter.User}
+func (c *Client) Jobs(ctx context.Context, filter Filter) ([]job.Status, error) {
+	return c.list(ctx, wire.JobFilter{Ended: filter.All, User: filter.User, Elements: filter.Elements})
+}
+
+func (c *Client) list(ctx context.Context, request wire.JobFilter) (jobs []job.Status, _ error) {
 	for {
 		page, err := call(ctx, c, patience, wire.ListJobs, &request)
 		if err != nil {
 			return nil, err
 		}
-		if jobs, request.After = append(jobs, page.Jobs...), page.Next; page.Next == 0 {
+		if jobs, request.From = append(jobs, page.Jobs...), page.Next; page.Next.Seq == 0 {
 			return jobs, nil
 		}
 	}
-}
-
-// Nodes lists the cluster's nodes by name, with those that were lost or left in the last day.
-func (c *Client) Nodes(ctx context.Context) ([]job.Node, error) {
-	list, err := call(ctx, c, patience, wire.ListNodes, &wire.Empty{})
-	if err != nil {
-		return nil, err
-	}
-	return list.Nodes, nil
 }

@@ -13,16 +13,20 @@ const (
 
 // Node is what one node offers to jobs, and how much of that is reserved.
 type Node struct {
-	Name    string    `json:"name"`
-	State   NodeState `json:"state"`
-	Version string    `json:"version"`
+	Name  string    `json:"name"`
+	State NodeState `json:"state"`
+	// Reason says why the node is drained.
+	Reason  string `json:"reason"`
+	Version string `json:"version"`
 	// Address is the IP address at which its ranks are reached.
 	Address      string `json:"address"`
 	CPUs         int    `json:"cpus"`
 	CPUsReserved int    `json:"cpus_reserved"`
 	// NCCL is the version of the library that the node's own workers load, or empty.
-	NCCL   string            `json:"nccl"`
-	Labels map[string]string `json:"labels"`
+	NCCL   string `json:"nccl"`
+	Labels Labels `json:"labels"`
+	// Jobs are those that hold a part of it.
+	Jobs []string `json:"jobs"`
 	// Devices holds the node's GPUs, and one device of kind CPU whose budget is the host memory.
 	Devices []Device `json:"devices"`
 }

@@ -120,8 +120,7 @@ func ParseDuration(text string) (time.Duration, error) {
 	}
 	whole, errDays := time.ParseDuration(days + "h")
 	part, errRest := time.ParseDuration(rest)
-	const most = 100 * 365 * 24 * time.Hour
-	if errDays != nil || errRest != nil || strings.Trim(days, "0123456789.") != "" || part < 0 || part > most || whole > most/24 {
+	if errDays != nil || errRest != nil || strings.Trim(days, "0123456789.") != "" || part < 0 || part > maxDuration || whole > maxDuration/24 {
 		return 0, fmt.Errorf("%q is not a duration; write one with its unit, like 30s, 90m or 2d", text)
 	}
 	return 24*whole + part, nil

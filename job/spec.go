@@ -22,6 +22,7 @@ type Spec struct {
 	Bench   *Bench   `json:"bench,omitempty"`
 
 	Nodes        int    `json:"nnodes,omitempty"`
+	MaxNodes     int    `json:"max_nnodes,omitempty"`     // each attempt takes up to this many, if they are free when it starts
 	ProcsPerNode int    `json:"nproc_per_node,omitempty"` // a number, or EachGPU
 	GPUsPerNode  *int   `json:"gpus_per_node,omitempty"`  // by default commands 0, kernel jobs 1, benchmarks all
 	Device       Choice `json:"device,omitempty"`
@@ -38,6 +39,21 @@ type Spec struct {
 	NoRequeue    bool           `json:"no_requeue,omitempty"`
 	Grace        *time.Duration `json:"grace,omitempty"` // between SIGTERM and SIGKILL
 	WaitForNodes bool           `json:"wait_for_nodes,omitempty"`
+
+	Time        time.Duration `json:"time,omitempty"` // the limit of each attempt
+	Priority    int           `json:"priority,omitempty"`
+	Preemptible bool          `json:"preemptible,omitempty"` // by a job of higher priority
+	After       []string      `json:"after,omitempty"`       // jobs that must succeed first
+	AfterAny    []string      `json:"after_any,omitempty"`   // jobs that must end first
+
+	On       Labels   `json:"on,omitempty"` // that each of its nodes must have
+	NodeList []string `json:"nodelist,omitempty"`
+	Exclude  []string `json:"exclude,omitempty"`
+
+	Array *Array `json:"array,omitempty"`
+	// ArrayArgs adds arguments to the command of each element. Submit fills it from the lines of ArrayArgsFile.
+	ArrayArgs     [][]string `json:"element_args,omitempty"`
+	ArrayArgsFile string     `json:"array_args,omitempty"`
 
 	Chdir      string   `json:"chdir,omitempty"`       // by default the submitter's directory
 	Upload     string   `json:"upload,omitempty"`      // a directory to send; the command runs in the copy
@@ -101,7 +117,8 @@ func (s *Spec) PrefersGPU() bool {
 func (s *Spec) SharesGPU() bool { return s.GPUMemory > 0 || s.SMs > 0 }
 
 // Ranks returns the number of ranks, and whether it is known before the job is placed.
-// It is not where the job takes however many GPUs its nodes have.
+// It is not where the job takes however many GPUs its nodes have, which gives 0,
+// or however many nodes are free, which gives the fewest.
 func (s *Spec) Ranks() (ranks int, known bool) {
 	perNode := s.ProcsPerNode
 	switch {
@@ -113,12 +130,12 @@ func (s *Spec) Ranks() (ranks int, known bool) {
 	default:
 		perNode = 1
 	}
-	return max(s.Nodes, 1) * perNode, true
+	return max(s.Nodes, 1) * perNode, s.MaxNodes <= max(s.Nodes, 1)
 }
 
 // Validate returns an *InvalidError if no cluster could run the job.
 func (s *Spec) Validate() error {
-	for _, check := range []func() error{s.checkWork, s.checkRanges, s.checkDevices, s.checkName, s.checkLaunch} {
+	for _, check := range []func() error{s.checkWork, s.checkRanges, s.checkDevices, s.checkName, s.checkLaunch, s.checkQueue, s.checkArray} {
 		if err := check(); err != nil {
 			return &InvalidError{Err: err}
 		}
@@ -164,11 +181,11 @@ func (s *Spec) checkRanges() error {
 			return fmt.Errorf("--%s is %d; it must be from 0 to %d", field.flag, field.value, field.most)
 		}
 	}
-	ranks, known := s.Ranks()
-	if ranks > maxRanks {
-		return fmt.Errorf("the job has %d ranks; the limit is %d", ranks, maxRanks)
+	ranks, _ := s.Ranks()
+	if most := ranks / max(s.Nodes, 1) * max(s.Nodes, s.MaxNodes, 1); most > maxRanks {
+		return fmt.Errorf("the job has %d ranks; the limit is %d", most, maxRanks)
 	}
-	if known && s.Bench != nil && s.Bench.Root >= ranks {
+	if ranks > 0 && s.Bench != nil && s.Bench.Root >= ranks {
 		return fmt.Errorf("the root (-r %d) is not one of the job's %d ranks", s.Bench.Root, ranks)
 	}
 	if s.GracePeriod() < 0 {

@@ -48,6 +48,13 @@ type Status struct {
 	// ExitCode is set once the job has ended: 0, the code of the rank that failed first, or ExitOther.
 	ExitCode *int `json:"exit_code"`
 
+	Priority int `json:"priority"`
+	// TimeLimit is that of each attempt, or 0 for none.
+	TimeLimit time.Duration `json:"time_limit"`
+	// Array is set for an array as a whole, which has no ranks of its own. It runs from its first
+	// element's start to its last one's end, and succeeds only if they all do.
+	Array *ArrayStatus `json:"array"`
+
 	Submitted time.Time  `json:"submitted"`
 	Started   *time.Time `json:"started"`
 	Ended     *time.Time `json:"ended"`

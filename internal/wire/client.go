@@ -16,6 +16,7 @@ const (
 	GetJob    Method[JobRef, JobDetail]        = "muster.api.job"
 	ListJobs  Method[JobFilter, JobPage]       = "muster.api.jobs"
 	ListNodes Method[Empty, NodeList]          = "muster.api.nodes"
+	Drain     Method[Drainage, job.Node]       = "muster.api.drain"
 )
 
 // StatusChanged tells a job's watchers to ask for its status now, and not at their next poll.
@@ -23,6 +24,9 @@ func StatusChanged(jobID string) Topic[Empty] { return Topic[Empty]("muster.stat
 
 // maxSubmission bounds a job's command and environment, so that its orders fit a NATS message.
 const maxSubmission = 256 << 10
+
+// MaxArrayArgs bounds the arguments of all an array's elements, so that its submission fits one too.
+const MaxArrayArgs = 512 << 10
 
 // Empty is a message with nothing to say.
 type Empty struct{}
@@ -64,9 +68,11 @@ func (s *Submission) Validate() error {
 	case size > maxSubmission:
 		fault = fmt.Errorf("the job's command and environment take %s, and the limit is %s; shorten them, or try --export none",
 			bytesize.Format(int64(size)), bytesize.Format(maxSubmission))
+	case TextSize(spec.ArrayArgs...) > MaxArrayArgs:
+		fault = fmt.Errorf("the arguments of the array's elements take over %s; split the array, or have the command read line $MUSTER_ARRAY_INDEX itself", bytesize.Format(MaxArrayArgs))
 	case !ValidUser(s.User):
 		fault = fmt.Errorf("%q cannot be a user's name", s.User)
-	case !ValidName(s.Nonce), spec.Kernel != nil, spec.Env != nil, spec.EnvFiles != nil, s.Work.RankMemory < 0,
+	case !ValidName(s.Nonce), spec.Kernel != nil, spec.Env != nil, spec.EnvFiles != nil, spec.ArrayArgsFile != "", s.Work.RankMemory < 0,
 		s.Work.Program != "" && !s.Work.Program.Valid(), s.Work.Upload != "" && !s.Work.Upload.Valid():
 		fault = errors.New("the submission is malformed")
 	case s.Work.Program != "":
@@ -105,16 +111,33 @@ type JobDetail struct {
 type JobFilter struct {
 	Ended bool   `json:"ended"` // also those that have ended
 	User  string `json:"user"`
-	After uint64 `json:"after"` // a JobPage's Next
+	// Elements lists each array's elements after it. Array lists those of one array, and nothing else.
+	Elements bool   `json:"elements"`
+	Array    string `json:"array"`
+	From     Cursor `json:"from"` // a JobPage's Next
+}
+
+// Cursor is a place in the list of jobs. Row 0 is a job itself, and its elements follow.
+type Cursor struct {
+	Seq uint64 `json:"seq"`
+	Row int    `json:"row"`
 }
 
 // JobPage is as many jobs as fit one message.
 type JobPage struct {
 	Jobs []job.Status `json:"jobs"`
-	Next uint64       `json:"next"` // 0 on the last page
+	Next Cursor       `json:"next"` // zero on the last page
 }
 
 // NodeList holds every node, by name.
 type NodeList struct {
 	Nodes []job.Node `json:"nodes"`
+}
+
+// Drainage asks that a node take no new job, or with Undo that it take them again.
+type Drainage struct {
+	Node   string `json:"node"`
+	User   string `json:"user"`
+	Reason string `json:"reason"`
+	Undo   bool   `json:"undo"`
 }

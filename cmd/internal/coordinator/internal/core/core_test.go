@@ -221,9 +221,9 @@ func TestJobsComeInPagesThatFitAMessage(t *testing.T) {
 		}
 	}
 	listed, pages := 0, 0
-	for filter := (wire.JobFilter{}); pages == 0 || filter.After > 0; pages++ {
+	for filter := (wire.JobFilter{}); pages == 0 || filter.From.Seq > 0; pages++ {
 		page := w.core.Jobs(&filter)
-		listed, filter.After = listed+len(page.Jobs), page.Next
+		listed, filter.From = listed+len(page.Jobs), page.Next
 	}
 	if listed != count || pages < 2 {
 		t.Errorf("%d jobs in %d pages", listed, pages)

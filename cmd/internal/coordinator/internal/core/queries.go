@@ -29,14 +29,14 @@ func (c *Core) Job(id string) (*wire.JobDetail, error) {
 // Jobs returns a page of the jobs that filter picks.
 func (c *Core) Jobs(filter *wire.JobFilter) *wire.JobPage {
 	page, room := &wire.JobPage{}, pageBudget
-	first, _ := slices.BinarySearchFunc(c.all, filter.After+1, func(j *jobState, seq uint64) int { return cmp.Compare(j.Seq, seq) })
+	first, _ := slices.BinarySearchFunc(c.all, filter.From.Seq, func(j *jobState, seq uint64) int { return cmp.Compare(j.Seq, seq) })
 	for _, j := range c.all[first:] {
 		if j.Status.State.Ended() && !filter.Ended || filter.User != "" && filter.User != j.Status.User {
 			continue
 		}
 		page.Jobs = append(page.Jobs, j.Status)
 		if room -= statusSize(&j.Status); room <= 0 {
-			page.Next = j.Seq
+			page.Next.Seq = j.Seq + 1
 			break
 		}
 	}
