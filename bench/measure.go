@@ -9,6 +9,8 @@ import (
 	"github.com/muster-gpu/muster/collective"
 )
 
+const maxSamples = 100_000
+
 // poison fills what a call should overwrite. No pattern holds it.
 var poison = []byte{0xfb}
 
@@ -18,7 +20,10 @@ type trial struct {
 	operation
 	count   int // elements in a block
 	inPlace bool
+	buffers []buffers // made ahead, since making them costs as much as a small call
 }
+
+type buffers struct{ dst, src collective.Buffer }
 
 func (t *trial) blocks(wide bool) int {
 	if wide {
@@ -29,11 +34,19 @@ func (t *trial) blocks(wide bool) int {
 
 func (t *trial) largest() int { return t.count * t.blocks(t.wideDst || t.wideSrc) }
 
-// spans returns the buffers of an iteration. They move through their pools, as those of
-// nccl-tests do, so that a small call does not find its last data in the cache.
-func (t *trial) spans(iteration int) (dst, src span) {
+// rotate makes the buffers move through their pools, as those of nccl-tests do,
+// so that a small call does not find its last data in the cache.
+func (t *trial) rotate() {
 	places := int(t.config.MaxBytes) / t.config.Type.Size() / max(t.largest(), 1)
-	first := iteration % max(places, 1) * t.largest()
+	t.buffers = make([]buffers, max(1, min(places, t.config.Iterations, maxSamples)))
+	for place := range t.buffers {
+		dst, src := t.spans(place)
+		t.buffers[place] = buffers{dst.buffer(), src.buffer()}
+	}
+}
+
+func (t *trial) spans(place int) (dst, src span) {
+	first := place * t.largest()
 	dst = span{t.dst, first, t.count * t.blocks(t.wideDst)}
 	src = span{t.src, first, t.count * t.blocks(t.wideSrc)}
 	if !t.alwaysInPlace && (!t.inPlace || t.neverInPlace) {
@@ -73,6 +86,7 @@ func (r *runner) measure(ctx context.Context, name string, size int64) (*Result,
 }
 
 func (t *trial) run(ctx context.Context, timing *Timing) error {
+	t.rotate()
 	if _, err := t.mean(ctx, t.config.Warmup); err != nil {
 		return err
 	}
@@ -110,8 +124,8 @@ func (t *trial) run(ctx context.Context, timing *Timing) error {
 func (t *trial) time(ctx context.Context, from, to int) (float64, error) {
 	start := time.Now()
 	for iteration := from; iteration < to; iteration++ {
-		dst, src := t.spans(iteration)
-		if err := t.call(ctx, t.runner, dst.buffer(), src.buffer()); err != nil {
+		next := &t.buffers[iteration%len(t.buffers)]
+		if err := t.call(ctx, t.runner, next.dst, next.src); err != nil {
 			return 0, err
 		}
 	}
@@ -132,7 +146,6 @@ func (t *trial) percentiles(ctx context.Context) (median, tail float64, err erro
 	if err := t.comm.Barrier(ctx); err != nil {
 		return 0, 0, err
 	}
-	const maxSamples = 100_000
 	samples := make([]float64, min(t.config.Iterations, maxSamples))
 	for i := range samples {
 		if samples[i], err = t.time(ctx, i, i+1); err != nil {

@@ -1,8 +1,8 @@
 package main
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -64,7 +64,7 @@ func runRanks(ctx context.Context) error {
 			if err != nil {
 				return err
 			}
-			return errors.Join(measure(ctx, comm, os.Args[1:]), comm.Close())
+			return cmp.Or(measure(ctx, comm, os.Args[1:]), comm.Close())
 		})
 	}
 	return ranks.Wait()

@@ -17,9 +17,13 @@ const maxThreads = 1 << 30
 
 // Kernels holds the kernels that one caller has used. Its zero value is ready.
 type Kernels struct {
-	device *cuda.Device
-	loaded map[shape]*kernel
+	loaded map[key]*kernel
 	uses   []cuda.Use
+}
+
+type key struct {
+	device *cuda.Device
+	shape  shape
 }
 
 type kernel struct {
@@ -85,10 +89,7 @@ func (k *Kernels) launch(stream *cuda.Stream, s shape, outputs, sources []cuda.A
 }
 
 func (k *Kernels) find(device *cuda.Device, s shape) (*kernel, error) {
-	if device != k.device {
-		k.device, k.loaded = device, map[shape]*kernel{}
-	}
-	if found := k.loaded[s]; found != nil {
+	if found := k.loaded[key{device, s}]; found != nil {
 		return found, nil
 	}
 	// The driver's compiler cannot be interrupted, and takes milliseconds.
@@ -101,6 +102,9 @@ func (k *Kernels) find(device *cuda.Device, s shape) (*kernel, error) {
 		return nil, err
 	}
 	found.boxed = []any{found.argument}
-	k.loaded[s] = found
+	if k.loaded == nil {
+		k.loaded = map[key]*kernel{}
+	}
+	k.loaded[key{device, s}] = found
 	return found, nil
 }

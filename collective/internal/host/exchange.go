@@ -12,9 +12,9 @@ import (
 	"github.com/muster-gpu/muster/collective/internal/tcp"
 )
 
-// mixedNap is how long a rank sleeps that waits for a socket and for shared memory,
-// since no system call waits for both.
-const mixedNap = 200 * time.Microsecond
+// No system call waits for both a socket and shared memory. A rank that needs both
+// sleeps for this fraction of the time that it has waited.
+const mixedNapDivisor = 8
 
 // stream carries bytes to and from one peer, and never blocks.
 type stream interface {
@@ -77,7 +77,7 @@ func (h *Comm) exchange(ctx context.Context) error {
 		case moved:
 			spinner, err = idle.Spinner{}, h.Policy.Err(ctx)
 		case !spinner.Spin(h.Policy):
-			if moved, err = h.sleep(ctx); moved {
+			if moved, err = h.sleep(ctx, spinner.Waited()); moved {
 				spinner = idle.Spinner{}
 			}
 		}
@@ -149,7 +149,7 @@ func (h *Comm) move(l *link, t *Transfer) (err error) {
 }
 
 // sleep waits until a transfer may be able to move, unless one moves at a last try.
-func (h *Comm) sleep(ctx context.Context) (moved bool, err error) {
+func (h *Comm) sleep(ctx context.Context, waited time.Duration) (moved bool, err error) {
 	var gone error
 	var pipes bool
 	h.polls = h.polls[:0]
@@ -170,7 +170,7 @@ func (h *Comm) sleep(ctx context.Context) (moved bool, err error) {
 	}
 	nap := idle.Nap
 	if pipes {
-		nap = mixedNap
+		nap = min(nap, waited/mixedNapDivisor)
 		h.shared.Arm()
 		defer h.shared.Disarm()
 	}

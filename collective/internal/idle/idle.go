@@ -77,3 +77,6 @@ func (s *Spinner) Spin(p Policy) bool {
 	s.tired = now-s.start > patience
 	return true
 }
+
+// Waited returns the time since the wait began, once Spin has returned false.
+func (s *Spinner) Waited() time.Duration { return time.Since(epoch) - s.start }
