@@ -29,9 +29,17 @@ func Load(path string) (*Spec, error) {
 	if spec.Kernel != nil {
 		spec.Kernel.File = path
 	}
-	if spec.Chdir != "" && !filepath.IsAbs(spec.Chdir) {
-		if spec.Chdir, err = filepath.Abs(filepath.Join(filepath.Dir(path), spec.Chdir)); err != nil {
-			return nil, &InvalidError{Err: err}
+	dir, err := filepath.Abs(filepath.Dir(path))
+	if err != nil {
+		return nil, &InvalidError{Err: err}
+	}
+	paths := []*string{&spec.Chdir, &spec.Upload}
+	for i := range spec.EnvFiles {
+		paths = append(paths, &spec.EnvFiles[i])
+	}
+	for _, named := range paths {
+		if *named != "" && !filepath.IsAbs(*named) {
+			*named = filepath.Join(dir, *named)
 		}
 	}
 	return spec, nil
@@ -83,16 +91,16 @@ func (s *Spec) readCommand(node *yaml.Node) error {
 	return listTo(&s.Command)(node)
 }
 
-// readSetting sets each item of a list, and each entry of a map as K=V. Only env takes several.
+// readSetting sets each item of a list, and each entry of a map as K=V. Only env and env_file take several.
 func (s *Spec) readSetting(key string, node *yaml.Node) error {
-	if key != "env" {
+	if key != "env" && key != "env_file" {
 		value, err := readText(node)
 		if err != nil {
 			return err
 		}
 		return s.Set(key, value)
 	}
-	if node.Kind == yaml.MappingNode {
+	if key == "env" && node.Kind == yaml.MappingNode {
 		return eachEntry(node, func(name, value *yaml.Node) error {
 			if isNull(value) {
 				return s.Set(key, name.Value)

@@ -111,7 +111,7 @@ parser.add_argument("muster", help="the binary")
 parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
 parser.add_argument("--port", default="27400", help="the first of the coordinator's ports")
 parser.add_argument("--over", help="a folder whose files replace the built-in ones of the same name")
-options = parser.parse_args()
+options = parser.parse_intermixed_args()
 muster, address = os.path.abspath(options.muster), "127.0.0.1:" + options.port
 
 with contextlib.ExitStack() as stack:

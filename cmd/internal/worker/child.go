@@ -20,8 +20,9 @@ type server struct {
 	link  *link
 	store *remoteStore
 
-	ready  chan struct{} // closed once device has passed its self-test
-	device *cuda.Device
+	ready    chan struct{} // closed once device has passed its self-test
+	device   *cuda.Device
+	poisoned sync.Once
 
 	mu    sync.Mutex
 	tasks map[int]*task

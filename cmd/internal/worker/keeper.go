@@ -31,14 +31,13 @@ const (
 
 // Config describes a device and its worker.
 type Config struct {
-	Device        string // "cpu" or a GPU's UUID
-	Budget        int64  // for jobs; the worker's own overhead comes on top
-	Streams, CPUs int
-	Env           []string // the worker's whole environment
-	Blobs         *blob.Cache
-	Dir           string // for scratch files
-	Log           *slog.Logger
-	Changed       func() // says that State has changed
+	Device  string   // "cpu" or a GPU's UUID
+	Budget  int64    // for jobs; the worker's own overhead comes on top
+	Env     []string // the worker's whole environment
+	Blobs   *blob.Cache
+	Dir     string // for scratch files
+	Log     *slog.Logger
+	Changed func() // says that State has changed
 }
 
 // Task is the part of a job's attempt that runs on one device.

@@ -52,6 +52,15 @@ func TestFaultBlamesOnlyItsJob(t *testing.T) {
 	})
 }
 
+func TestAssertSaysWhatFailed(t *testing.T) {
+	onEachDevice(t, 1, func(r *rig) {
+		a := r.start(r.write("steps: [{kernel: insist, grid: 1, block: 1, args: [3]}]"), shape{})
+		if said := a.fail("kernel insist faulted").Message + a.output(); !strings.Contains(said, "number == 4") {
+			r.Errorf("got %s", said)
+		}
+	})
+}
+
 func TestStuckKernelIsKilled(t *testing.T) {
 	onEachDevice(t, 1, func(r *rig) {
 		polite := r.start(r.write(waiting), shape{ranks: 2}).awaitPrint()

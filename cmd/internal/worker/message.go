@@ -52,9 +52,9 @@ type message struct {
 }
 
 type hello struct {
-	Device, Dir               string
-	Budget                    int64
-	Streams, CPUs, Generation int
+	Device, Dir string
+	Budget      int64
+	Generation  int
 }
 
 // fault says that the device is poisoned.

@@ -71,7 +71,7 @@ func (k *Keeper) spawn(env []string) error {
 	c := k.config
 	c.Log.Info("worker started", "generation", k.state.Generation, "pid", w.pid())
 	w.link.send(message{Kind: kindHello, Hello: &hello{
-		Device: c.Device, Dir: c.Dir, Budget: c.Budget, Streams: c.Streams, CPUs: c.CPUs, Generation: k.state.Generation,
+		Device: c.Device, Dir: c.Dir, Budget: c.Budget, Generation: k.state.Generation,
 	}})
 	k.watchIdle(w)
 	k.background.Go(func() { k.serve(w) })

@@ -63,7 +63,7 @@ func newRig(t *testing.T, device string, nodes int) *rig {
 		cache, err := blob.OpenCache(t.TempDir(), 1<<30, r.store)
 		r.must(err)
 		keeper := NewKeeper(Config{
-			Device: device, Budget: 2 << 30, Streams: 64, Blobs: cache, Dir: t.TempDir(),
+			Device: device, Budget: 2 << 30, Blobs: cache, Dir: t.TempDir(),
 			Env: append(os.Environ(), fmt.Sprint("NCCL_HOSTID=node", node), "NCCL_SOCKET_IFNAME=lo"),
 		})
 		t.Cleanup(keeper.Close)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
-	"slices"
 	"sync"
 
 	"github.com/muster-gpu/muster/bench"
@@ -134,33 +133,4 @@ func (t *task) bench(ctx context.Context, comm *collective.Comm) (blob.Digest, e
 		return "", err
 	}
 	return t.server.store.Put(ctx, data)
-}
-
-// checkDevice tells the Keeper if the device is poisoned, and whose kernels were running.
-// From then on the Keeper ignores what ranks say, and itself decides which job is at fault.
-func (s *server) checkDevice() {
-	select {
-	case <-s.ready:
-	default:
-		return
-	}
-	poison, ok := errors.AsType[*cuda.FaultError](s.device.Err())
-	if !ok {
-		return
-	}
-	f := &fault{Cause: poison.Cause.Error()}
-	s.mu.Lock()
-	for _, t := range s.tasks {
-		var kernels []string
-		for _, share := range t.shares {
-			if own, ok := errors.AsType[*cuda.FaultError](share.Err()); ok {
-				kernels = append(kernels, own.Kernels...)
-			}
-		}
-		if slices.Sort(kernels); kernels != nil {
-			f.Suspects = append(f.Suspects, suspect{ID: t.id, Kernels: slices.Compact(kernels)})
-		}
-	}
-	s.mu.Unlock()
-	s.link.send(message{Kind: kindFault, Fault: f})
 }

@@ -1,3 +1,5 @@
+#include <assert.h>
+
 __device__ long long thread() { return blockIdx.x * (long long)blockDim.x + threadIdx.x; }
 
 // stir changes every element by an amount that depends on its place in the whole array.
@@ -29,3 +31,5 @@ __global__ void spin(volatile int *x) {
 }
 
 __global__ void greet(int number) { printf("hello %d\n", number); }
+
+__global__ void insist(int number) { assert(number == 4); }
