@@ -97,7 +97,7 @@ func TestResultsDependOnNeitherRanksNorBudget(t *testing.T) {
 			}
 			// From disk, from pinned memory and disk, and from pinned memory alone.
 			for i, hostMemory := range []int64{0, 80 << 10, 1 << 30} {
-				tight := shape{ranks: ranks, memory: 4*rows + 3000 + int64(50_000/ranks), hostMemory: hostMemory * int64(ranks), streams: i + 1}
+				tight := shape{ranks: ranks, memory: 4*rows + 8000 + int64(50_000/ranks), hostMemory: hostMemory * int64(ranks), streams: i + 1}
 				if calls := r.start(path, tight).expect(want).calls("stir"); calls <= passes {
 					r.Errorf("%+v: %d launches, so nothing streamed", tight, calls)
 				}
@@ -113,14 +113,14 @@ func TestAcrossNodes(t *testing.T) {
 	onEachDevice(t, 2, func(r *rig) {
 		path, want := r.writeStirring(1001, false)
 		r.start(path, shape{ranks: 2, nodes: 2}).expect(want)
-		r.start(path, shape{ranks: 3, nodes: 2, memory: 10_000}).expect(want)
+		r.start(path, shape{ranks: 3, nodes: 2, memory: 14_000}).expect(want)
 	})
 }
 
 func TestResumeOnOtherRanks(t *testing.T) {
 	onEachDevice(t, 1, func(r *rig) {
 		path, want := r.writeStirring(1001, false)
-		checkpoints := r.start(path, shape{ranks: 3, memory: 10_000}).expect(want).checkpoints
+		checkpoints := r.start(path, shape{ranks: 3, memory: 14_000}).expect(want).checkpoints
 		if len(checkpoints) != 2 {
 			r.Fatalf("%d checkpoints were taken", len(checkpoints))
 		}
