@@ -5,7 +5,9 @@ It needs NumPy and g++, and for all but `cpu` and `memory` a GPU, nvcc and CuPy.
 """
 import argparse
 import contextlib
+import json
 import os
+import pathlib
 import secrets
 import shutil
 import statistics
@@ -67,7 +69,7 @@ def streamed():
         assert last == f"total = {11 << 31}\n", last
         return 10 * (8 << 30) / took
 
-    compare("streaming 8 GiB", "GB/s", 1e-9, 1, ours, lambda: float(output("./gpu-peer", "upload")))
+    compare("streaming 8 GiB", "GB/s", 1e-9, 2, ours, lambda: float(output("./gpu-peer", "upload")))
     print(f"most GPU memory in use: {max(used)} MiB")
 
 
@@ -99,9 +101,14 @@ def peak_memory(process):
         return sum(int(line.split()[1]) >> 10 for line in status if line.startswith("VmHWM"))
 
 
-def start(stack, *arguments):
-    daemon = stack.enter_context(subprocess.Popen([muster, *arguments], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL))
+def start(stack, role, *arguments):
+    log = stack.enter_context(open(role + ".log", "w+"))
+    daemon = stack.enter_context(subprocess.Popen([muster, role, "--data-dir", role, *arguments], stdout=log, stderr=log))
     stack.callback(daemon.terminate)
+    deadline = time.monotonic() + 60
+    while "is ready" not in (said := pathlib.Path(log.name).read_text()):
+        assert daemon.poll() is None and time.monotonic() < deadline, said
+        time.sleep(0.05)
     return daemon
 
 
@@ -123,10 +130,10 @@ with contextlib.ExitStack() as stack:
         shutil.copytree(folder, work, dirs_exist_ok=True)
     os.chdir(work)
     os.environ.update(MUSTER_ADDR=address, MUSTER_TOKEN=secrets.token_hex(32))
-    coordinator = start(stack, "coordinator", "--listen", address, "--data-dir", "coordinator")
+    coordinator = start(stack, "coordinator", "--listen", address)
     if {"large", "streamed"} & set(options.parts):
         output("nvcc", "-O3", "-arch=native", "-o", "gpu-peer", "peer.cu")
-    start(stack, "node", "--join", address, "--data-dir", "node")
-    output(muster, "run", "--wait-for-nodes", "--", "true")
+    start(stack, "node", "--join", address)
+    print(*(device["name"] for device in json.loads(output(muster, "nodes", "--json"))[0]["devices"]), sep=", ")
     for name in options.parts:
         parts[name]()
