@@ -21,7 +21,7 @@ type Setting struct {
 }
 
 // Settings lists the keys that Set takes.
-func Settings() []Setting { return slices.Concat(settings, launchSettings) }
+func Settings() []Setting { return slices.Concat(settings, queueSettings, launchSettings) }
 
 // Set parses value into the field that key names. Each call for "env" adds a variable.
 // The error describes the value, and leaves it to the caller to name the key or flag.
@@ -36,7 +36,7 @@ func (s *Spec) Set(key, value string) error {
 
 var settings = []Setting{
 	{"name", "NAME", "the job's name", func(s *Spec, v string) error { s.Name = v; return nil }},
-	{"nnodes", "N", "nodes (default 1)", func(s *Spec, v string) error { return setCount(&s.Nodes, v, 1) }},
+	{"nnodes", "N|MIN:MAX", "nodes (default 1); with a range, as many as are free when the job starts", setNodes},
 	{"nproc_per_node", "N", "ranks on each node, or gpu for one on each GPU (default: one for each GPU asked for, else 1)", setProcs},
 	{"gpus_per_node", "N", "GPUs on each node (default: commands 0, kernel jobs 1, benchmarks all)", func(s *Spec, v string) error {
 		s.GPUsPerNode = new(0)
@@ -49,7 +49,7 @@ var settings = []Setting{
 	{"cpus_per_rank", "N", "CPU slots for each rank (default: its GPUs' part of the node, else 1)", func(s *Spec, v string) error { return setCount(&s.CPUsPerRank, v, 1) }},
 	{"memory", "SIZE", "host memory on each node (default: its part of the node)", func(s *Spec, v string) error { return setSize(&s.Memory, v) }},
 	{"max_restarts", "N", "start the job again this often after a rank fails", func(s *Spec, v string) error { return setCount(&s.MaxRestarts, v, 0) }},
-	{"no_requeue", "", "fail when a node is lost, instead of running again", func(s *Spec, v string) error { return setSwitch(&s.NoRequeue, v) }},
+	{"no_requeue", "", "fail when a node is lost or the job is preempted, instead of running again", func(s *Spec, v string) error { return setSwitch(&s.NoRequeue, v) }},
 	{"grace", "DURATION", "wait between SIGTERM and SIGKILL (default 30s)", func(s *Spec, v string) error {
 		grace, err := ParseDuration(v)
 		s.Grace = &grace

@@ -3,6 +3,7 @@ package scheduler
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"github.com/muster-gpu/muster/job"
 )
@@ -12,145 +13,173 @@ const (
 	sharerStreams = 2
 )
 
-// demand is a request with its defaults worked out, as far as they do not depend on the node.
-type demand struct {
-	Request
-	nodes int
-	gpus  int // on each node, or allGPUs
-	ranks int // on each node; 0 for one on each GPU
+// shape is all of a request that decides where it fits, with the defaults that do not depend on the node.
+type shape struct {
+	nodes, maxNodes int
+	gpus            int // on each node, or allGPUs
+	ranks           int // on each node; 0 for one on each GPU
+
+	cpusPerRank, sms, streams     int
+	memory, gpuMemory, rankMemory int64
+	alone, command                bool
+
+	selection string // of nodes; empty for any
 }
 
-func demandOf(request Request, clusterHasGPUs bool) demand {
+func shapeOf(request *Request, clusterHasGPUs bool) shape {
 	spec := request.Spec
-	d := demand{Request: request, nodes: max(spec.Nodes, 1), ranks: max(spec.ProcsPerNode, 0)}
+	s := shape{
+		nodes: max(spec.Nodes, 1), maxNodes: max(spec.Nodes, spec.MaxNodes, 1), ranks: max(spec.ProcsPerNode, 0),
+		cpusPerRank: spec.CPUsPerRank, sms: spec.SMs, streams: spec.Streams,
+		memory: spec.Memory, gpuMemory: spec.GPUMemory, rankMemory: request.RankMemory,
+		alone: request.Alone, command: len(spec.Command) > 0,
+	}
+	if len(spec.On)+len(spec.NodeList)+len(spec.Exclude) > 0 {
+		s.selection = spec.On.String() + "\n" + strings.Join(spec.NodeList, ",") + "\n" + strings.Join(spec.Exclude, ",")
+	}
 	switch {
 	case !spec.NeedsGPU() && (!spec.PrefersGPU() || !clusterHasGPUs):
-		d.ranks = max(d.ranks, 1)
+		s.ranks = max(s.ranks, 1)
 	case spec.GPUsPerNode != nil:
-		d.gpus = *spec.GPUsPerNode
+		s.gpus = *spec.GPUsPerNode
 	case spec.ProcsPerNode == job.EachGPU || spec.Bench != nil:
-		d.gpus = allGPUs
+		s.gpus = allGPUs
 	default:
-		d.gpus = 1
+		s.gpus = 1
 	}
-	return d
+	return s
+}
+
+// demand is a shape, and what a pass has learnt of it.
+type demand struct {
+	shape
+	spec       *job.Spec // of one job of the shape; only its selection of nodes is read
+	spansNodes bool
+
+	noRoom        bool
+	noLastingRoom bool // none that the reservation leaves alone
+	obstacle      *string
+	wait          *wait
+}
+
+func newDemand(shape shape, spec *job.Spec) *demand {
+	return &demand{shape: shape, spec: spec, spansNodes: shape.maxNodes > 1}
+}
+
+// smallest returns the demand of the fewest nodes that the job would start on.
+func (d *demand) smallest() *demand {
+	if d.maxNodes == d.nodes {
+		return d
+	}
+	least := *d
+	least.maxNodes = d.nodes
+	return &least
+}
+
+func (d *demand) sharesGPUs() bool { return d.gpuMemory > 0 || d.sms > 0 }
+func (d *demand) wholeGPUs() bool  { return !d.sharesGPUs() || d.alone }
+
+// allows reports whether the job's selection of nodes includes this one.
+func (d *demand) allows(l *Ledger) bool {
+	if d.selection == "" {
+		return true
+	}
+	for label, value := range d.spec.On {
+		if l.node.Labels[label] != value {
+			return false
+		}
+	}
+	return (len(d.spec.NodeList) == 0 || slices.Contains(d.spec.NodeList, l.node.Name)) && !slices.Contains(d.spec.Exclude, l.node.Name)
+}
+
+// mayFit rules out most full nodes at a glance, which keeps a pass over many shapes quick.
+func (d *demand) mayFit(l *Ledger, inUse bool) bool {
+	switch {
+	case d.gpus == 0:
+		return l.freeCPUs() >= d.ranks*max(d.cpusPerRank, 1) && l.host.MemoryBudget-l.host.MemoryReserved >= d.memory
+	case d.wholeGPUs():
+		return l.idleGPUs >= max(d.gpus, 1)
+	}
+	return l.sharedRoom >= max(d.gpuMemory, 1) || !inUse && l.idleGPUs > 0
+}
+
+var anyModel = []string{""}
+
+func (d *demand) modelsOn(l *Ledger) []string {
+	if d.gpus == 0 || len(l.models) == 0 {
+		return anyModel
+	}
+	return l.models
+}
+
+func (d *demand) fitsOn(l *Ledger) bool {
+	if !d.mayFit(l, false) || !d.allows(l) {
+		return false
+	}
+	_, lack := d.fitAnyModel(l)
+	return lack.of == nothing
+}
+
+// fitAnyModel fits the job on the first model of GPU that takes it, or else returns the nearest miss.
+func (d *demand) fitAnyModel(l *Ledger) (grant job.Grant, lack shortage) {
+	for i, model := range d.modelsOn(l) {
+		try, short := d.fit(site{now: l, later: l, model: model})
+		if short.of == nothing {
+			return try, short
+		}
+		if i == 0 || short.nearer(lack) {
+			grant, lack = try, short
+		}
+	}
+	return grant, lack
+}
+
+// site is a part of one node on which a job is tried.
+type site struct {
+	now, later *Ledger // it must fit both
+	model      string
+	inUse      bool // only GPUs that other jobs share
 }
 
 // fit works out the job's part of one node, or what the node lacks.
-func (d demand) fit(l *Ledger) (job.Grant, shortage) {
+func (d *demand) fit(at site) (job.Grant, shortage) {
+	l := at.now
 	grant := job.Grant{Node: l.node.Name, Ranks: d.ranks}
 	if d.gpus == 0 {
 		d.sizeForCPUs(l, &grant)
-	} else if lack := d.sizeForGPUs(l, &grant); lack.of != nothing {
+	} else if lack := d.sizeForGPUs(at, &grant); lack.of != nothing {
 		return grant, lack
 	}
-	if d.Spec.CPUsPerRank > 0 {
-		grant.CPUs = grant.Ranks * d.Spec.CPUsPerRank
+	if d.cpusPerRank > 0 {
+		grant.CPUs = grant.Ranks * d.cpusPerRank
 	}
-	grant.Memory = cmp.Or(d.Spec.Memory, grant.Memory)
+	grant.Memory = cmp.Or(d.memory, grant.Memory)
 	if d.gpus == 0 {
-		if need := d.RankMemory * int64(grant.Ranks); need > grant.Memory {
+		if need := d.rankMemory * int64(grant.Ranks); need > grant.Memory {
 			return grant, shortage{of: ownMemory, need: need, have: grant.Memory}
 		}
-		if d.Alone {
+		if d.alone {
 			grant.CPUs = max(grant.CPUs, l.node.CPUs)
 		}
 	}
-	switch {
-	case grant.CPUs > l.freeCPUs():
-		return grant, shortage{of: cpuSlots, node: grant.Node, need: int64(grant.CPUs), have: int64(l.freeCPUs())}
-	case grant.Memory > freeMemory(l.host):
-		return grant, shortage{of: hostMemory, node: grant.Node, need: grant.Memory, have: freeMemory(l.host)}
+	if free := min(l.freeCPUs(), at.later.freeCPUs()); grant.CPUs > free {
+		return grant, shortage{of: cpuSlots, node: grant.Node, need: int64(grant.CPUs), have: int64(free)}
+	}
+	if free := min(freeMemory(l.host), freeMemory(at.later.host)); grant.Memory > free {
+		return grant, shortage{of: hostMemory, node: grant.Node, need: grant.Memory, have: free}
 	}
 	return grant, shortage{}
 }
 
 // sizeForCPUs gives each slot its part of the memory, or more if the ranks are known to need more.
-func (d demand) sizeForCPUs(l *Ledger, grant *job.Grant) {
-	grant.CPUs = grant.Ranks * max(d.Spec.CPUsPerRank, 1)
+func (d *demand) sizeForCPUs(l *Ledger, grant *job.Grant) {
+	grant.CPUs = grant.Ranks * max(d.cpusPerRank, 1)
 	perSlot := l.host.MemoryBudget / int64(max(l.node.CPUs, 1))
-	grant.Memory = max(perSlot*int64(min(grant.CPUs, l.node.CPUs)), d.RankMemory*int64(grant.Ranks))
+	grant.Memory = max(perSlot*int64(min(grant.CPUs, l.node.CPUs)), d.rankMemory*int64(grant.Ranks))
 }
 
-// sizeForGPUs picks the GPUs, and gives the job the same part of the node's CPUs and memory.
-func (d demand) sizeForGPUs(l *Ledger, grant *job.Grant) shortage {
-	healthy := slices.DeleteFunc(slices.Clone(l.gpus), func(g *gpuAccount) bool { return g.Unhealthy != "" })
-	count := d.gpus
-	if count == allGPUs {
-		count = max(len(healthy), 1)
-		if d.ranks > 0 {
-			count = min(count, d.ranks)
-		}
-	}
-	grant.Ranks = cmp.Or(d.ranks, count)
-	ranksOnGPU := (grant.Ranks + count - 1) / count
-
-	// The fullest first, so that whole GPUs stay free.
-	slices.SortStableFunc(healthy, func(a, b *gpuAccount) int { return cmp.Compare(b.MemoryReserved, a.MemoryReserved) })
-	lack := shortage{of: gpus, node: grant.Node, need: int64(count)}
-	var portion float64
-	for _, gpu := range healthy {
-		part := d.partOf(gpu.Device, ranksOnGPU, d.nodes*count > 1)
-		if small := d.tooSmall(gpu.Device, part, ranksOnGPU); small.of != nothing {
-			lack, lack.node = small, grant.Node
-		} else if rest := freeMemory(gpu.Device); gpu.takes(part) && rest >= max(d.Spec.GPUMemory, d.RankMemory*int64(ranksOnGPU), 1) && len(grant.GPUs) < count {
-			portion += float64(part.Memory) / float64(gpu.MemoryBudget)
-			part.Memory = min(part.Memory, rest)
-			grant.GPUs = append(grant.GPUs, part)
-		}
-	}
-	if len(grant.GPUs) < count {
-		if lack.of == gpus {
-			lack.have = int64(len(grant.GPUs))
-		}
-		return lack
-	}
-	slices.SortFunc(grant.GPUs, func(a, b job.GPUGrant) int {
-		return slices.Index(l.gpus, l.gpu(a.UUID)) - slices.Index(l.gpus, l.gpu(b.UUID))
+func anyGPU(nodes []Node) bool {
+	return slices.ContainsFunc(nodes, func(node Node) bool {
+		return present(&node) && slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU })
 	})
-	// Rounded down, even to no slot, so that jobs which fit the GPUs also fit the CPUs.
-	grant.CPUs = int(float64(l.node.CPUs) * portion / float64(len(l.gpus)))
-	grant.Memory = int64(float64(l.host.MemoryBudget>>20)*portion/float64(len(l.gpus))) << 20
-	return shortage{}
-}
-
-// partOf works out what the job would hold of one GPU.
-func (d demand) partOf(gpu *job.Device, ranksOnGPU int, spansGPUs bool) job.GPUGrant {
-	spec := d.Spec
-	part := job.GPUGrant{UUID: gpu.UUID, Whole: true, Memory: gpu.MemoryBudget, Streams: cmp.Or(spec.Streams, gpu.Streams), Communicator: spansGPUs}
-	if !spec.SharesGPU() {
-		return part
-	}
-	part.Whole = d.Alone
-	part.Streams = cmp.Or(spec.Streams, max(sharerStreams, ranksOnGPU))
-	if spec.SMs > 0 {
-		// Each rank has a partition of its own.
-		step := max(gpu.SMGranularity, 1) * ranksOnGPU
-		part.SMs = (spec.SMs + step - 1) / step * step
-		part.Memory = gpu.MemoryBudget / int64(max(gpu.SMs, part.SMs)) * int64(part.SMs)
-	}
-	part.Memory = cmp.Or(spec.GPUMemory, part.Memory)
-	return part
-}
-
-// tooSmall says why the job could not run on this GPU even alone.
-func (d demand) tooSmall(gpu *job.Device, part job.GPUGrant, ranksOnGPU int) shortage {
-	needed := d.RankMemory * int64(ranksOnGPU)
-	streams := part.Streams
-	if len(d.Spec.Command) == 0 {
-		streams = max(streams, ranksOnGPU)
-	}
-	switch {
-	case part.SMs > gpu.SMs:
-		return shortage{of: gpuSMs, need: int64(part.SMs), have: int64(gpu.SMs)}
-	case max(needed, part.Memory) > gpu.MemoryBudget:
-		return shortage{of: gpuMemory, need: max(needed, part.Memory), have: gpu.MemoryBudget}
-	case needed > part.Memory:
-		return shortage{of: ownGPUMemory, need: needed, have: part.Memory}
-	case streams > gpu.Streams:
-		return shortage{of: gpuStreams, need: int64(streams), have: int64(gpu.Streams)}
-	case streams > part.Streams:
-		return shortage{of: ownStreams, need: int64(streams), have: int64(part.Streams)}
-	}
-	return shortage{}
 }

@@ -13,12 +13,18 @@ import (
 type Ledger struct {
 	node job.Node
 	host *job.Device // in node.Devices, as are those of gpus
-	gpus []*gpuAccount
+	gpus []gpuAccount
+
+	models     []string // of the healthy GPUs
+	idleGPUs   int      // healthy ones that no job holds
+	sharedRoom int64    // the most memory that is free on a GPU that jobs share
+	paused     bool
 }
 
 type gpuAccount struct {
 	*job.Device
 	jobs, whole, communicators int
+	idleToday                  bool // in a ledger of the future
 }
 
 // NewLedger returns the ledger of a node on which only held is reserved.
@@ -30,15 +36,34 @@ func NewLedger(node job.Node, held ...job.Grant) *Ledger {
 		device := &node.Devices[i]
 		device.MemoryReserved, device.StreamsReserved, device.SMsReserved = 0, 0, 0
 		if device.Kind == job.GPU {
-			l.gpus = append(l.gpus, &gpuAccount{Device: device})
+			l.gpus = append(l.gpus, gpuAccount{Device: device})
+			if device.Unhealthy == "" && !slices.Contains(l.models, device.Name) {
+				l.models = append(l.models, device.Name)
+			}
 		} else {
 			l.host = device
 		}
 	}
+	l.tally()
 	for _, grant := range held {
-		l.add(grant)
+		l.add(grant, 1)
 	}
 	return l
+}
+
+func (l *Ledger) clone() *Ledger {
+	next := *l
+	next.node, next.gpus, next.host = l.Node(), slices.Clone(l.gpus), &job.Device{}
+	gpu := 0
+	for i := range next.node.Devices {
+		if device := &next.node.Devices[i]; device.Kind == job.GPU {
+			next.gpus[gpu].Device = device
+			gpu++
+		} else {
+			next.host = device
+		}
+	}
+	return &next
 }
 
 // Node returns the node with its reserved amounts filled in.
@@ -67,50 +92,65 @@ func (l *Ledger) Reserve(grant job.Grant) error {
 			return fmt.Errorf("other jobs hold its GPU %s", part.UUID)
 		}
 	}
-	l.add(grant)
+	l.add(grant, 1)
 	return nil
 }
 
-func (l *Ledger) add(grant job.Grant) {
-	l.node.CPUsReserved += grant.CPUs
-	l.host.MemoryReserved += grant.Memory
+// add counts a grant in, or with a sign of -1 out.
+func (l *Ledger) add(grant job.Grant, sign int) {
+	l.node.CPUsReserved += sign * grant.CPUs
+	l.host.MemoryReserved += int64(sign) * grant.Memory
 	for _, part := range grant.GPUs {
 		gpu := l.gpu(part.UUID)
 		if gpu == nil {
 			continue
 		}
-		gpu.jobs++
-		gpu.MemoryReserved += part.Memory
-		gpu.StreamsReserved += part.Streams
-		gpu.SMsReserved += part.SMs
+		gpu.jobs += sign
+		gpu.MemoryReserved += int64(sign) * part.Memory
+		gpu.StreamsReserved += sign * part.Streams
+		gpu.SMsReserved += sign * part.SMs
 		if part.Whole {
-			gpu.whole++
+			gpu.whole += sign
 		}
 		if part.Communicator {
-			gpu.communicators++
+			gpu.communicators += sign
+		}
+	}
+	l.tally()
+}
+
+// closeGPUs lets no further job on any GPU.
+func (l *Ledger) closeGPUs() {
+	for i := range l.gpus {
+		l.gpus[i].jobs++
+		l.gpus[i].whole++
+	}
+	l.tally()
+}
+
+func (l *Ledger) tally() {
+	l.idleGPUs, l.sharedRoom = 0, 0
+	for i := range l.gpus {
+		switch gpu := &l.gpus[i]; {
+		case gpu.Unhealthy != "" || gpu.whole > 0:
+		case gpu.jobs == 0:
+			l.idleGPUs++
+		case gpu.StreamsReserved < gpu.Streams:
+			l.sharedRoom = max(l.sharedRoom, freeMemory(gpu.Device))
 		}
 	}
 }
 
 func (l *Ledger) gpu(uuid string) *gpuAccount {
-	for _, gpu := range l.gpus {
-		if gpu.UUID == uuid {
-			return gpu
+	for i := range l.gpus {
+		if l.gpus[i].UUID == uuid {
+			return &l.gpus[i]
 		}
 	}
 	return nil
 }
 
-func (l *Ledger) freeCPUs() int { return l.node.CPUs - l.node.CPUsReserved }
-
-func (l *Ledger) idleGPUs() (count int) {
-	for _, gpu := range l.gpus {
-		if gpu.jobs == 0 {
-			count++
-		}
-	}
-	return count
-}
+func (l *Ledger) freeCPUs() int { return max(l.node.CPUs-l.node.CPUsReserved, 0) }
 
 func freeMemory(device *job.Device) int64 {
 	return max(device.MemoryBudget-device.MemoryOutside-device.MemoryReserved, 0)

@@ -2,10 +2,12 @@ package scheduler
 
 import (
 	"fmt"
-	"maps"
+	"math/bits"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"pgregory.net/rapid"
 
@@ -13,48 +15,178 @@ import (
 )
 
 var someSettings = []string{
-	"nnodes=2", "nnodes=3", "nproc_per_node=3", "nproc_per_node=gpu", "gpus_per_node=1", "gpus_per_node=2", "device=cpu",
+	"nnodes=2", "nnodes=3", "nnodes=1:3", "nproc_per_node=3", "nproc_per_node=gpu", "gpus_per_node=1", "gpus_per_node=2", "device=cpu",
 	"gpu_memory=7G", "gpu_memory=50G", "sms=8", "sms=70", "streams=5", "cpus_per_rank=2", "memory=30G", "rank_memory=3G", "alone",
+	"exclude=a", "on=rack=1", "user=bob", "user=carol", "copies=3",
+}
+
+// someWorld draws a cluster, and a queue in which each job also has one of extras.
+func someWorld(t *rapid.T, extras ...string) *world {
+	w := &world{}
+	for i := range rapid.IntRange(1, 4).Draw(t, "nodes") {
+		w.nodes = append(w.nodes, nodeWith(string(rune('a'+i)),
+			fmt.Sprint("gpus=", rapid.IntRange(0, 4).Draw(t, "gpus")), fmt.Sprint("cpus=", rapid.IntRange(1, 9).Draw(t, "cpus")),
+			rapid.SampledFrom([]string{"labels=rack=1", "labels=rack=2", "model=x", "model=,x", "nccl=2", "islands=abab"}).Draw(t, "trait")))
+	}
+	for i := range 30 {
+		settings := append(rapid.SliceOfN(rapid.SampledFrom(someSettings), 0, 3).Draw(t, "settings"), strings.Fields(rapid.SampledFrom(extras).Draw(t, "extra"))...)
+		request := requestWith(t, strconv.Itoa(i), rapid.SampledFrom([]string{"command", "kernel", "bench"}).Draw(t, "kind"), settings...)
+		if request.Spec.Validate() == nil && Admit(w.nodes, request) == nil {
+			w.queue = append(w.queue, request)
+		}
+	}
+	return w
+}
+
+// endOne ends any job, or else lets time pass until the next limit.
+func (w *world) endOne(t *rapid.T) {
+	if len(w.running) == 0 {
+		t.Fatalf("job %s does not start on an idle cluster", w.queue[0].Job)
+	}
+	limited := slices.DeleteFunc(slices.Clone(w.running), func(r Running) bool { return r.ends().IsZero() })
+	if len(limited) == 0 || rapid.Bool().Draw(t, "early") {
+		w.end(w.running[rapid.IntRange(0, len(w.running)-1).Draw(t, "ends")].Job)
+		return
+	}
+	next := slices.MinFunc(limited, func(a, b Running) int { return a.ends().Compare(b.ends()) })
+	w.elapsed = next.ends().Sub(noon)
+	w.running = slices.DeleteFunc(w.running, func(r Running) bool { return r.ends().Equal(next.ends()) })
 }
 
 func TestNothingIsOvercommittedAndEveryAdmittedJobRuns(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var w world
-		for i := range rapid.IntRange(1, 4).Draw(t, "nodes") {
-			w.nodes = append(w.nodes, nodeWith(string(rune('a'+i)),
-				fmt.Sprint("gpus=", rapid.IntRange(0, 4).Draw(t, "gpus")), fmt.Sprint("cpus=", rapid.IntRange(1, 9).Draw(t, "cpus"))))
-		}
-		sizes := map[string]int{}
-		for i := range 30 {
-			request := requestWith(t, strconv.Itoa(i), rapid.SampledFrom([]string{"command", "kernel", "bench"}).Draw(t, "kind"),
-				rapid.SliceOfN(rapid.SampledFrom(someSettings), 0, 3).Draw(t, "settings")...)
-			if request.Spec.Validate() == nil && Admit(w.nodes, request) == nil {
-				w.queue, sizes[request.Job] = append(w.queue, request), max(request.Spec.Nodes, 1)
-			}
-		}
+		w := someWorld(t, "", "time=1h", "time=5m", "priority=1", "priority=2 time=1h", "preemptible=true", "preemptible=true priority=1")
 		for len(w.queue) > 0 {
 			for _, decision := range w.plan() {
-				if n := len(decision.Grants); n != sizes[decision.Job] && (n > 0 || decision.Reason == "") {
-					t.Fatalf("job %s of %d nodes got %+v", decision.Job, sizes[decision.Job], decision)
+				if (decision.Grants == nil) == (decision.Reason == "") {
+					t.Fatalf("got %+v", decision)
 				}
 			}
-			for _, node := range w.snapshot().Nodes {
-				audit(t, node)
+			for _, run := range w.running {
+				auditGang(t, w.nodes, run)
 			}
-			if len(w.running) == 0 {
-				t.Fatalf("job %s does not start on an idle cluster", w.queue[0].Job)
+			for _, node := range w.nodes {
+				audit(t, node, w.heldOn(node.Name))
 			}
-			delete(w.running, rapid.SampledFrom(slices.Sorted(maps.Keys(w.running))).Draw(t, "ends"))
+			w.endOne(t)
 		}
 	})
 }
 
+func TestAPromisedStartIsKept(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := someWorld(t, "", "time=3h", "time=1h", "time=20m", "time=5m grace=0s")
+		promised := map[string]time.Time{}
+		for len(w.queue) > 0 {
+			w.usage = map[string]float64{"bob": rapid.Float64Range(0, 1).Draw(t, "usage"), "carol": 0.5}
+			for _, decision := range w.plan() {
+				by, has := promised[decision.Job]
+				switch {
+				case decision.Grants != nil:
+					delete(promised, decision.Job)
+				case has && (decision.StartsBy.IsZero() || decision.StartsBy.After(by) || !w.now().Before(by)):
+					t.Fatalf("at %s, job %s, which was promised %s, got %+v", w.now(), decision.Job, by, decision)
+				case !decision.StartsBy.IsZero() && (decision.Firm || has):
+					promised[decision.Job] = decision.StartsBy
+				}
+			}
+			w.endOne(t)
+		}
+	})
+}
+
+// With no time limits, whichever of the earlier jobs end, backfill must make no difference to the first in line.
+func TestBackfillNeverDelaysAJobBehindJobsWithNoLimit(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := someWorld(t, "")
+		decisions := w.plan()
+		first := slices.IndexFunc(decisions, func(d Decision) bool { return d.Grants == nil })
+		if first < 0 {
+			return
+		}
+		earlier, backfill := w.running[:first], w.running[first:]
+		blocked := w.queue[slices.IndexFunc(w.queue, func(r Request) bool { return r.Job == decisions[first].Job })]
+		starts := func(running []Running) bool {
+			return Plan(Snapshot{Nodes: w.nodes, Running: running, Queue: []Request{blocked}})[0].Grants != nil
+		}
+		for range 10 {
+			left := slices.DeleteFunc(slices.Clone(earlier), func(Running) bool { return rapid.Bool().Draw(t, "ends") })
+			if starts(left) && !starts(slices.Concat(left, backfill)) {
+				t.Fatalf("job %s (%+v) is delayed by %+v", blocked.Job, blocked.Spec, backfill)
+			}
+		}
+	})
+}
+
+func TestPreemptionTakesTheFewest(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		w := someWorld(t, "", "preemptible=true", "preemptible=true", "preemptible=true")
+		if w.plan(); len(w.queue) == 0 {
+			return
+		}
+		w.running = w.running[:min(len(w.running), 8)]
+		urgent := w.queue[rapid.IntRange(0, len(w.queue)-1).Draw(t, "urgent")]
+		urgent.Spec = new(*urgent.Spec) // running copies of it share the old one
+		urgent.Spec.Priority, urgent.Copies = 1, 0
+		planWithout := func(gone func(at int) bool) Decision {
+			var running []Running
+			for at, run := range w.running {
+				if !gone(at) || !run.Spec.Preemptible {
+					running = append(running, run)
+				}
+			}
+			return Plan(Snapshot{Now: noon, Nodes: w.nodes, Running: running, Queue: []Request{urgent}})[0]
+		}
+		fewest := -1
+		for set := range uint(1) << len(w.running) {
+			if size := bits.OnesCount(set); (fewest < 0 || size < fewest) && planWithout(func(at int) bool { return set>>at&1 == 1 }).Grants != nil {
+				fewest = size
+			}
+		}
+		victims := planWithout(func(int) bool { return false }).Preempt
+		if len(victims) != max(fewest, 0) {
+			t.Fatalf("%v are preempted, where the fewest are %d", victims, fewest)
+		}
+		if fewest > 0 && planWithout(func(at int) bool { return slices.Contains(victims, w.running[at].Job) }).Grants == nil {
+			t.Fatalf("preempting %v makes no room", victims)
+		}
+	})
+}
+
+func (w *world) heldOn(node string) (held []job.Grant) {
+	for _, run := range w.running {
+		for _, grant := range run.Grants {
+			if grant.Node == node {
+				held = append(held, grant)
+			}
+		}
+	}
+	return held
+}
+
+// auditGang checks that a gang is whole, and is on nodes that it allows and that match.
+func auditGang(t *rapid.T, nodes []Node, run Running) {
+	names, kinds := map[string]bool{}, map[string]bool{}
+	for _, grant := range run.Grants {
+		node := nodes[slices.IndexFunc(nodes, func(n Node) bool { return n.Name == grant.Node })]
+		if names[node.Name] = true; slices.Contains(run.Spec.Exclude, node.Name) || run.Spec.On != nil && run.Spec.On["rack"] != node.Labels["rack"] {
+			t.Fatalf("job %s is on node %s", run.Job, node.Name)
+		}
+		for _, part := range grant.GPUs {
+			kinds[node.NCCL+"/"+node.Devices[slices.IndexFunc(node.Devices, func(d job.Device) bool { return d.UUID == part.UUID })].Name] = true
+		}
+	}
+	if len(names) != len(run.Grants) || len(names) < run.Spec.Nodes || len(names) > max(run.Spec.Nodes, run.Spec.MaxNodes, 1) || len(kinds) > 1 {
+		t.Fatalf("job %s (%+v) got %+v", run.Job, run.Spec, run.Grants)
+	}
+}
+
 // audit adds up a node's grants without the ledger, and checks that the node's own ledger would take them.
-func audit(t *rapid.T, node Node) {
+func audit(t *rapid.T, node Node, held []job.Grant) {
 	ledger := NewLedger(node.Node)
 	var total job.Grant
 	parts := map[string][]job.GPUGrant{}
-	for _, grant := range node.Held {
+	for _, grant := range held {
 		if err := ledger.Reserve(grant); err != nil {
 			t.Fatalf("node %s refuses %+v: %v", node.Name, grant, err)
 		}
@@ -64,7 +196,7 @@ func audit(t *rapid.T, node Node) {
 		}
 	}
 	if total.CPUs > node.CPUs || total.Memory > node.Devices[len(node.Devices)-1].MemoryBudget {
-		t.Fatalf("node %s is overcommitted: %+v", node.Name, node.Held)
+		t.Fatalf("node %s is overcommitted: %+v", node.Name, held)
 	}
 	for _, gpu := range node.Devices {
 		var sum job.GPUGrant

@@ -9,6 +9,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
 	"github.com/muster-gpu/muster/job"
@@ -17,9 +18,12 @@ import (
 // A scenario in testdata is a list of these lines:
 //
 //	reset                           start over with no nodes and no jobs
-//	node NAME [KEY=VALUE]...        cpus, memory, gpus, gpu_memory, state, paused, unhealthy
-//	submit JOB KIND [KEY=VALUE]...  a command, kernel or bench, with a job file's keys, rank_memory or alone
-//	end JOB
+//	node NAME [KEY=VALUE]...        adds or replaces one: cpus, memory, gpus, gpu_memory, state, paused, unhealthy, model,
+//	                                nccl, labels, outside (of GPU 0), islands (a letter for each GPU; the same are well linked)
+//	submit JOB KIND [KEY=VALUE]...  a command, kernel or bench, with a job file's keys, user, copies, rank_memory or alone
+//	used USER SHARE                 of the cluster, of late
+//	pass DURATION                   the clock starts at noon
+//	end JOB                         copies of JOB run as JOB.1 and so on
 //	plan
 //	> what the line before must print
 func TestScenarios(t *testing.T) {
@@ -59,60 +63,97 @@ func runScenario(t *testing.T, path, text string) {
 	}
 }
 
+var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
+
 // world is a cluster that does whatever the scheduler decides.
 type world struct {
+	elapsed time.Duration
 	nodes   []Node
 	queue   []Request
-	running map[string][]job.Grant
+	running []Running
+	usage   map[string]float64
+	copies  int
 }
 
 func (w *world) step(t *testing.T, words []string) (printed []string) {
+	var err error
 	switch words[0] {
 	case "reset":
 		*w = world{}
 	case "node":
-		w.nodes = append(w.nodes, nodeWith(words[1], words[2:]...))
+		w.nodes = append(slices.DeleteFunc(w.nodes, func(n Node) bool { return n.Name == words[1] }), nodeWith(words[1], words[2:]...))
 	case "submit":
 		request := requestWith(t, words[1], words[2], words[3:]...)
 		if err := Admit(w.nodes, request); err != nil && !request.Spec.WaitForNodes {
 			return []string{"refused: " + err.Error()}
 		}
 		w.queue = append(w.queue, request)
+	case "used":
+		if w.usage == nil {
+			w.usage = map[string]float64{}
+		}
+		w.usage[words[1]], err = strconv.ParseFloat(words[2], 64)
+	case "pass":
+		var step time.Duration
+		step, err = time.ParseDuration(words[1])
+		w.elapsed += step
 	case "end":
-		delete(w.running, words[1])
+		w.end(words[1])
 	case "plan":
 		for _, decision := range w.plan() {
 			printed = append(printed, decision.Job+": "+cmp.Or(decision.Reason, describeGrants(decision.Grants)))
+			if decision.Preempt != nil {
+				printed = append(printed, decision.Job+" preempts "+strings.Join(slices.Sorted(slices.Values(decision.Preempt)), " "))
+			}
 		}
 	default:
 		t.Fatalf("unknown line %q", words)
 	}
+	if err != nil {
+		t.Fatal(err)
+	}
 	return printed
 }
 
+func (w *world) now() time.Time { return noon.Add(w.elapsed) }
+
+func (w *world) end(id string) {
+	w.running = slices.DeleteFunc(w.running, func(r Running) bool { return r.Job == id })
+}
+
 func (w *world) snapshot() Snapshot {
-	snapshot := Snapshot{Nodes: slices.Clone(w.nodes), Queue: w.queue}
-	for _, grants := range w.running {
-		for _, grant := range grants {
-			node := &snapshot.Nodes[slices.IndexFunc(w.nodes, func(n Node) bool { return n.Name == grant.Node })]
-			node.Held = append(node.Held, grant)
-		}
-	}
-	return snapshot
+	return Snapshot{Now: w.now(), Nodes: w.nodes, Running: w.running, Queue: w.queue, Usage: w.usage}
 }
 
 func (w *world) plan() []Decision {
 	decisions := Plan(w.snapshot())
-	if w.running == nil {
-		w.running = map[string][]job.Grant{}
-	}
+	w.apply(decisions)
+	return decisions
+}
+
+func (w *world) apply(decisions []Decision) {
 	for _, decision := range decisions {
-		if decision.Grants != nil {
-			w.running[decision.Job] = decision.Grants
+		for _, victim := range decision.Preempt {
+			w.running[slices.IndexFunc(w.running, func(r Running) bool { return r.Job == victim })].Stopping = w.now()
+		}
+		if decision.Grants == nil && !decision.Firm {
+			continue
+		}
+		at := slices.IndexFunc(w.queue, func(r Request) bool { return r.Job == decision.Job })
+		request := &w.queue[at]
+		if request.Firm = decision.Firm; decision.Grants == nil {
+			continue
+		}
+		run := Running{Job: request.Job, Spec: request.Spec, Grants: decision.Grants, Started: w.now()}
+		if request.Copies > 0 {
+			w.copies++
+			run.Job += "." + strconv.Itoa(w.copies)
+		}
+		w.running = append(w.running, run)
+		if request.Copies--; request.Copies <= 0 {
+			w.queue = slices.Delete(w.queue, at, at+1)
 		}
 	}
-	w.queue = slices.DeleteFunc(w.queue, func(r Request) bool { return w.running[r.Job] != nil })
-	return decisions
 }
 
 func nodeWith(name string, settings ...string) Node {
@@ -126,8 +167,17 @@ func nodeWith(name string, settings ...string) Node {
 		return n
 	}
 	node := Node{Node: job.Node{Name: name, State: job.NodeState(values["state"]), CPUs: int(number("cpus"))}, Paused: values["paused"] != ""}
+	node.NCCL, node.Labels = values["nccl"], job.Labels{}
+	_ = node.Labels.Set(values["labels"]) // most nodes have none
+	models := strings.Split(values["model"], ",")
 	for i := range int(number("gpus")) {
 		gpu := job.Device{Kind: job.GPU, UUID: name + strconv.Itoa(i), MemoryBudget: number("gpu_memory"), Streams: 8, SMs: 120, SMGranularity: 8}
+		if gpu.Name = models[i%len(models)]; i == 0 {
+			gpu.MemoryOutside = number("outside")
+		}
+		for _, island := range []byte(values["islands"]) {
+			gpu.Links = append(gpu.Links, map[bool]int{false: 1, true: 10}[island == values["islands"][i]])
+		}
 		if values["unhealthy"] == strconv.Itoa(i) {
 			gpu.Unhealthy = "fell off the bus"
 		}
@@ -150,6 +200,10 @@ func requestWith(t failer, id, kind string, settings ...string) Request {
 		switch key, value, _ := strings.Cut(setting, "="); key {
 		case "rank_memory":
 			request.RankMemory, err = bytesize.Parse(value)
+		case "user":
+			request.User = value
+		case "copies":
+			request.Copies, err = strconv.Atoi(value)
 		case "alone":
 			request.Alone = true
 		default:

@@ -1,146 +1,97 @@
-// Package scheduler decides where gangs run. It takes a snapshot and returns a plan
+// Package scheduler decides where and when gangs run. It takes a snapshot and returns a plan
 // with reasons, and has no I/O, clock or goroutine of its own.
+//
+// Jobs are taken by priority, then by their users' recent use, then by age. The first that
+// must wait gets a reservation, and those behind it start only if they cannot delay it.
 package scheduler
 
 import (
-	"cmp"
-	"errors"
-	"slices"
+	"time"
 
 	"github.com/muster-gpu/muster/job"
 )
 
 // Request is a queued job.
 type Request struct {
-	Job string
-	// Spec must be valid. Only its sizes are read, and whether it is a command.
+	Job  string
+	User string
+	// Spec must be valid. Its dependencies and its array are the caller's business.
 	Spec *job.Spec
 	// RankMemory is the least device memory that one rank needs, where that is known.
 	RankMemory int64
 	// Alone keeps other jobs off its devices, even if it asked only for a share.
 	Alone bool
+	// Copies is how often the job may start in this plan. 0 stands for 1.
+	Copies int
+	// Firm repeats an earlier Decision's, until the job starts.
+	Firm bool
 }
 
-// Node is a node and what running jobs hold of it.
+// Running is a job that holds grants.
+type Running struct {
+	Job     string
+	Spec    *job.Spec
+	Grants  []job.Grant
+	Started time.Time
+	// Stopping is when its ranks were told to stop, if they were.
+	Stopping time.Time
+}
+
+// Node is a node. What it says is reserved is not read.
 type Node struct {
 	job.Node
-	Held []job.Grant
 	// Paused marks a ready node that counts towards the cluster's size but takes no job just now.
 	Paused bool
 }
 
 // Snapshot is the cluster at one moment.
 type Snapshot struct {
-	Nodes []Node
-	Queue []Request // oldest first
+	Now     time.Time
+	Nodes   []Node
+	Running []Running
+	Queue   []Request // oldest first
+	// Usage is how much of the cluster each user has had of late, in the unit of Decision.Share. Less goes first.
+	Usage map[string]float64
 }
 
 // Decision says where a job starts, or else why it waits.
 type Decision struct {
 	Job    string
 	Grants []job.Grant // one for each node, by name
+	// Share is the part of the cluster's GPUs, CPUs or memory that the grants hold, whichever is largest.
+	Share float64
+
 	Reason string
+	// Preempt lists the running jobs to stop for this one.
+	Preempt []string
+	// StartsBy is set for the job with the reservation, where time limits say when its nodes will be free.
+	StartsBy time.Time
+	// Firm is set once the reservation has made another job wait or go round it. From then
+	// on the job stays first among those of its priority, whatever becomes of its user's usage.
+	Firm bool
 }
 
-// Plan decides on each queued job, first come first served: a job that must wait holds
-// back those behind it. One that the nodes could not hold even when idle holds back none.
+// Plan returns a decision for each start, and one for each job that waits, in the order of the line.
 func Plan(snapshot Snapshot) []Decision {
-	idle, current := ledgersOf(snapshot.Nodes)
-	hasGPUs := anyGPU(idle)
-	decisions := make([]Decision, len(snapshot.Queue))
-	blocker := ""
-	for i, request := range snapshot.Queue {
-		decision := &decisions[i]
-		decision.Job = request.Job
-		if blocker != "" {
-			decision.Reason = blocker
-			continue
-		}
-		demand := demandOf(request, hasGPUs)
-		if gang, lacks := place(current, demand); gang != nil {
-			decision.Grants = reserve(gang)
-		} else if err := admit(idle, demand); err != nil {
-			decision.Reason = "waits for nodes: " + err.Error()
-		} else {
-			decision.Reason = demand.explainWait(len(current), lacks)
-			blocker = "queued behind job " + request.Job
-		}
-	}
-	return decisions
+	p := newPass(&snapshot)
+	takeTurns(snapshot.Queue, snapshot.Usage, p.consider)
+	p.explain()
+	return p.decisions
 }
 
-// Admit says why the ready nodes could not hold the job even when idle, or returns nil.
+// Admit says why the nodes could not hold the job even when idle, or returns nil. Drained nodes count.
 func Admit(nodes []Node, request Request) error {
-	idle, _ := ledgersOf(nodes)
-	return admit(idle, demandOf(request, anyGPU(idle)))
+	return newCapacity(nodes).admit(newDemand(shapeOf(&request, anyGPU(nodes)), request.Spec))
 }
 
-func admit(idle []*Ledger, demand demand) error {
-	if gang, lacks := place(idle, demand); gang == nil {
-		return errors.New(demand.explainRefusal(len(idle), lacks))
+// ends returns when the job's grants are free at the latest, or zero if nothing says.
+func (r *Running) ends() time.Time {
+	stops := r.Stopping
+	if limit := r.Started.Add(r.Spec.Time); r.Spec.Time > 0 && (stops.IsZero() || limit.Before(stops)) {
+		stops = limit
 	}
-	return nil
-}
-
-// ledgersOf returns the ready nodes as if idle, and those that take jobs as they are.
-func ledgersOf(nodes []Node) (idle, current []*Ledger) {
-	for _, node := range nodes {
-		if node.State != job.NodeReady {
-			continue
-		}
-		empty := NewLedger(node.Node)
-		for i := range empty.node.Devices {
-			empty.node.Devices[i].MemoryOutside = 0
-		}
-		idle = append(idle, empty)
-		if !node.Paused {
-			current = append(current, NewLedger(node.Node, node.Held...))
-		}
+	if stops.IsZero() {
+		return stops
 	}
-	return idle, current
-}
-
-func anyGPU(ledgers []*Ledger) bool {
-	return slices.ContainsFunc(ledgers, func(l *Ledger) bool { return len(l.gpus) > 0 })
-}
-
-// seat is a node that could take its part of a gang.
-type seat struct {
-	ledger *Ledger
-	grant  job.Grant
-}
-
-// place picks nodes for the whole gang. Where there are too few it returns what the others lack.
-func place(ledgers []*Ledger, demand demand) (gang []seat, lacks []shortage) {
-	for _, ledger := range ledgers {
-		if grant, lack := demand.fit(ledger); lack.of == nothing {
-			gang = append(gang, seat{ledger, grant})
-		} else {
-			lacks = append(lacks, lack)
-		}
-	}
-	if len(gang) < demand.nodes {
-		return nil, lacks
-	}
-	slices.SortFunc(gang, func(a, b seat) int {
-		return cmp.Or(
-			len(b.grant.GPUs)-len(a.grant.GPUs), // a job that takes all of a node's GPUs wants many
-			// The fullest first, so that whole nodes stay free.
-			a.ledger.idleGPUs()-b.ledger.idleGPUs(),
-			a.ledger.freeCPUs()-b.ledger.freeCPUs(),
-			cmp.Compare(a.grant.Node, b.grant.Node),
-		)
-	})
-	gang = gang[:demand.nodes]
-	slices.SortFunc(gang, func(a, b seat) int { return cmp.Compare(a.grant.Node, b.grant.Node) })
-	return gang, nil
-}
-
-func reserve(gang []seat) []job.Grant {
-	grants := make([]job.Grant, len(gang))
-	for i, seat := range gang {
-		seat.ledger.add(seat.grant)
-		grants[i] = seat.grant
-	}
-	return grants
+	return stops.Add(r.Spec.GracePeriod())
 }

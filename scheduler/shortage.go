@@ -3,8 +3,8 @@ package scheduler
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
 )
@@ -34,21 +34,89 @@ const (
 	ownMemory
 )
 
-// explainWait tells a job that will fit later what it waits for.
-func (d demand) explainWait(nodes int, lacks []shortage) string {
-	if len(lacks) == 0 {
-		return fmt.Sprintf("needs %s; %s", count(d.nodes, "node"), counted(nodes, "takes jobs just now", "take jobs just now"))
+func (s shortage) nearer(other shortage) bool {
+	return cmp.Or(cmp.Compare(s.of, other.of), cmp.Compare(s.have, other.have), cmp.Compare(other.node, s.node)) > 0
+}
+
+// survey is how the nodes that a job may use measure up to it.
+type survey struct {
+	nodes   int  // that take jobs
+	roomy   int  // that have room
+	alike   int  // the most with room that could be in one gang
+	mixed   bool // a node has GPUs of several models
+	nearest shortage
+}
+
+func (d *demand) survey(p *pool) (s survey) {
+	kinds := map[kind]int{}
+	for _, l := range p.ledgers {
+		if l.paused || !d.allows(l) {
+			continue
+		}
+		s.nodes, s.mixed = s.nodes+1, s.mixed || len(l.models) > 1
+		roomy := false
+		for _, model := range d.modelsOn(l) {
+			if _, lack := d.fit(site{now: l, later: l, model: model}); lack.of == nothing {
+				kinds[d.kindOn(l, model)]++
+				roomy, s.alike = true, max(s.alike, kinds[d.kindOn(l, model)])
+			} else if lack.nearer(s.nearest) {
+				s.nearest = lack
+			}
+		}
+		if roomy {
+			s.roomy++
+		}
 	}
-	return fmt.Sprintf("needs %s with %s; %s", count(d.nodes, "node"), d.describe(nearest(lacks), "free "),
-		counted(nodes-len(lacks), "has that", "have that"))
+	return s
+}
+
+// wanted names the nodes that the job asks for.
+func (d *demand) wanted() string {
+	var flags []string
+	if len(d.spec.On) > 0 {
+		flags = append(flags, "--on "+listSome(strings.Split(d.spec.On.String(), ",")))
+	}
+	if len(d.spec.NodeList) > 0 {
+		flags = append(flags, "--nodelist "+listSome(d.spec.NodeList))
+	}
+	if len(d.spec.Exclude) > 0 {
+		flags = append(flags, "--exclude "+listSome(d.spec.Exclude))
+	}
+	if flags == nil {
+		return count(d.nodes, "node")
+	}
+	return count(d.nodes, "node") + " (" + strings.Join(flags, " ") + ")"
+}
+
+// explainWait tells a job that will fit later what it waits for.
+func (d *demand) explainWait(p *pool) string {
+	s := d.survey(p)
+	switch {
+	case s.roomy >= d.nodes:
+		return fmt.Sprintf("needs %s with room on one model of GPU and one NCCL version; %s", d.wanted(), counted(s.alike, "has that", "have that"))
+	case s.nearest.of == nothing:
+		return fmt.Sprintf("needs %s; %s", d.wanted(), counted(s.nodes, "takes jobs just now", "take jobs just now"))
+	}
+	return fmt.Sprintf("needs %s with %s; %s", d.wanted(), d.describe(s, "free "), s.having())
+}
+
+func (s survey) having() string {
+	if lack := s.nearest; lack.need > 1 && (lack.of == gpus || lack.of == cpuSlots) {
+		return counted(s.roomy, "has them", "have them")
+	}
+	return counted(s.roomy, "has that", "have that")
 }
 
 // explainRefusal says why idle nodes could not hold the job.
-func (d demand) explainRefusal(nodes int, lacks []shortage) string {
-	if nodes < d.nodes {
-		return fmt.Sprintf("it needs %s, and %s", count(d.nodes, "node"), counted(nodes, "is ready", "are ready"))
+func (d *demand) explainRefusal(idle *pool) string {
+	s := d.survey(idle)
+	if s.nodes < d.nodes {
+		return fmt.Sprintf("it needs %s, and %s", d.wanted(), counted(s.nodes, "is ready", "are ready"))
 	}
-	lack := nearest(lacks)
+	if s.roomy >= d.nodes {
+		return fmt.Sprintf("it needs %s with one model of GPU and one NCCL version, and at most %s", d.wanted(), counted(s.alike, "has that", "have that"))
+	}
+	lack := s.nearest
 	switch lack.of {
 	case ownGPUMemory:
 		return fmt.Sprintf("its ranks need %s on each GPU, and its share is %s; raise --gpu-memory", lack.amount(lack.need), lack.amount(lack.have))
@@ -57,17 +125,11 @@ func (d demand) explainRefusal(nodes int, lacks []shortage) string {
 	case ownMemory:
 		return fmt.Sprintf("its ranks need %s on each node, and it asks for %s; raise --memory", lack.amount(lack.need), lack.amount(lack.have))
 	}
-	return fmt.Sprintf("it needs %s with %s, and %s (node %s has %s)", count(d.nodes, "node"), d.describe(lack, ""),
-		counted(nodes-len(lacks), "has that", "have that"), lack.node, lack.amount(lack.have))
+	return fmt.Sprintf("it needs %s with %s, and %s (node %s has %s)", d.wanted(), d.describe(s, ""), s.having(), lack.node, lack.amount(lack.have))
 }
 
-func nearest(lacks []shortage) shortage {
-	return slices.MaxFunc(lacks, func(a, b shortage) int {
-		return cmp.Or(cmp.Compare(a.of, b.of), cmp.Compare(a.have, b.have), cmp.Compare(b.node, a.node))
-	})
-}
-
-func (d demand) describe(lack shortage, free string) string {
+func (d *demand) describe(s survey, free string) string {
+	lack := s.nearest
 	need := lack.amount(lack.need)
 	switch lack.of {
 	case gpuSMs:
@@ -81,8 +143,11 @@ func (d demand) describe(lack shortage, free string) string {
 	case hostMemory:
 		return need + " of " + free + "memory"
 	}
-	if d.Spec.SharesGPU() && free != "" && !d.Alone {
+	if !d.wholeGPUs() && free != "" {
 		return "room for its share on " + count(int(lack.need), "GPU")
+	}
+	if s.mixed && lack.need > 1 {
+		return count(int(lack.need), free+"GPU") + " of one model"
 	}
 	return count(int(lack.need), free+"GPU")
 }

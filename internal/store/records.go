@@ -27,7 +27,8 @@ const (
 	envPrefix      = "muster.env."
 )
 
-// Job is all that a coordinator must remember of a job.
+// Job is all that a coordinator must remember of a job. An element of an array
+// has its array's Seq, and neither Nonce nor Work.
 type Job struct {
 	Seq    uint64     `json:"seq"` // its place in the order of submission
 	Nonce  string     `json:"nonce"`
@@ -37,17 +38,27 @@ type Job struct {
 	Restarts int  `json:"restarts"`
 	Alone    bool `json:"alone"` // it is suspected of poisoning a shared worker
 	// Cancelled is the reason to give once the running attempt has stopped.
-	Cancelled string `json:"cancelled"`
+	Cancelled   string    `json:"cancelled"`
+	CancelledAt time.Time `json:"cancelled_at"` // of an array
+	Use         Use       `json:"use"`          // by its attempts that are over
 
 	Attempt    *Attempt      `json:"attempt"` // while it runs
 	Checkpoint blob.Digest   `json:"checkpoint"`
 	Results    []blob.Digest `json:"results"`
 }
 
+// Use is how much of the cluster something had used at one time. It decays from then on.
+type Use struct {
+	Amount float64   `json:"amount"`
+	At     time.Time `json:"at"`
+}
+
 // Attempt is a placed gang. What its nodes can report again is not stored.
 type Attempt struct {
-	ID   wire.AttemptID `json:"id"`
-	Gang []wire.Member  `json:"gang"`
+	ID       wire.AttemptID `json:"id"`
+	Gang     []wire.Member  `json:"gang"`
+	Share    float64        `json:"share"`    // of the cluster
+	Stopping time.Time      `json:"stopping"` // when it was first told to stop
 	// Lost lists the boots that have been given up on, and must never hear of the attempt again.
 	Lost    []string `json:"lost"`
 	Verdict *Verdict `json:"verdict"`
@@ -61,15 +72,27 @@ type Verdict struct {
 	Code    int         `json:"code"`
 }
 
+// Interrupts reports whether the coordinator stopped the attempt, and no rank or node is at fault.
+func (v *Verdict) Interrupts() bool { return v.Blame == BlameLimit || v.Blame == BlamePriority }
+
+func (v *Verdict) String() string {
+	if v.Interrupts() {
+		return v.Failure.Message
+	}
+	return v.Failure.String()
+}
+
 // Blame decides what a failed attempt costs its job.
 type Blame uint8
 
 // Who is to blame.
 const (
-	BlameJob     Blame = iota // costs a restart
-	BlameNode                 // it was lost or left: requeued unless the job forbids that
-	BlameNobody               // always requeued
-	BlameUnknown              // requeued, to run alone
+	BlameJob      Blame = iota // costs a restart
+	BlameNode                  // it was lost or left: requeued unless the job forbids that
+	BlameNobody                // always requeued
+	BlameUnknown               // requeued, to run alone
+	BlameLimit                 // its time is up: never requeued
+	BlamePriority              // preempted: requeued unless the job forbids that
 )
 
 // Node is a node as it last described itself.
@@ -79,6 +102,8 @@ type Node struct {
 	Born  time.Duration `json:"born"`
 	Node  job.Node      `json:"node"`
 	Since time.Time     `json:"since"` // when it entered its state
+	// Drained says who drained it and why, or is empty.
+	Drained string `json:"drained"`
 }
 
 // State is what a coordinator starts from.
@@ -178,12 +203,18 @@ func (s *Store) EraseEnv(ctx context.Context, jobID string) error {
 	})
 }
 
-// ForgetJob removes a job and its log.
+// ForgetJob removes a job and its log, and those of its elements.
 func (s *Store) ForgetJob(ctx context.Context, jobID string) error {
-	if err := s.logs.purge(ctx, logPrefix+jobID); err != nil {
-		return err
+	// The job's own record goes last, so that what a crash leaves is found again.
+	for _, ids := range []string{jobID + ".*", jobID} {
+		if err := s.logs.purge(ctx, logPrefix+ids); err != nil {
+			return err
+		}
+		if err := s.records.purge(ctx, jobPrefix+ids); err != nil {
+			return err
+		}
 	}
-	return s.records.purge(ctx, jobPrefix+jobID)
+	return nil
 }
 
 // ForgetNode removes a node.

@@ -15,7 +15,7 @@ func cancelCommand() *cobra.Command {
 	verb := &cobra.Command{
 		Use:   "cancel JOB...",
 		Short: "Stop a job, with its grace",
-		Long:  "Stop a job: its ranks get SIGTERM, and SIGKILL after its grace. This does not wait for them; `muster wait` does.",
+		Long:  "Stop a job: its ranks get SIGTERM, and SIGKILL after its grace. An array's id stands for all its elements.\nThis does not wait for them; `muster wait` does.",
 		Example: `  muster cancel 17
   muster cancel --kill 17 18`,
 		Args: jobArguments(true),

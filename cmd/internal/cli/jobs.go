@@ -2,7 +2,9 @@ package cli
 
 import (
 	"context"
+	"fmt"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -12,22 +14,41 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
+const (
+	// defaultLast keeps the table of a cluster with a long history to a screen or two.
+	defaultLast    = 100
+	maxReasonWidth = 120
+)
+
 func jobsCommand() *cobra.Command {
 	var filter client.Filter
+	last := defaultLast
 	verb := &cobra.Command{
-		Use:   "jobs",
-		Short: "List queued and running jobs",
+		Use:   "jobs [ARRAY]",
+		Short: "List queued and running jobs, or the elements of an array",
+		Long:  "List queued and running jobs, or all the elements of an array.\n\nThe table has one row for an array. --json lists its elements after it.",
 		Example: `  muster jobs
+  muster jobs 17
   muster jobs -a --user "$USER" --json`,
-		Args: cobra.NoArgs,
+		Args: cobra.MaximumNArgs(1),
 	}
 	verb.Flags().BoolVarP(&filter.All, "all", "a", false, "also list those that have ended")
 	verb.Flags().StringVar(&filter.User, "user", "", "list only those of `USER`")
+	verb.Flags().Var(into(&last, "N", parsePositive), "last", fmt.Sprintf("of those that have ended, list only the newest N (default: %d in the table, else all)", defaultLast))
 	asJSON := registerJSON(verb)
-	return connected(verb, func(ctx context.Context, c *client.Client, _ []string) error {
-		jobs, err := c.Jobs(ctx, filter)
+	return connected(verb, func(ctx context.Context, c *client.Client, args []string) (err error) {
+		var jobs []job.Status
+		if filter.Elements = *asJSON; len(args) > 0 {
+			jobs, err = c.Elements(ctx, args[0])
+		} else {
+			jobs, err = c.Jobs(ctx, filter)
+		}
 		if err != nil {
 			return err
+		}
+		all := len(jobs)
+		if verb.Flags().Changed("last") || !*asJSON && len(args) == 0 {
+			jobs = newestEnded(jobs, last)
 		}
 		if *asJSON {
 			for i := range jobs {
@@ -35,19 +56,76 @@ func jobsCommand() *cobra.Command {
 			}
 			return printJSON(listed(jobs))
 		}
-		rows := [][]string{{"ID", "NAME", "USER", "STATE", "NODES", "GPUS", "TIME", "REASON"}}
-		for _, status := range jobs {
-			gpus := 0
-			for _, grant := range status.Grants {
-				gpus += len(grant.GPUs)
-			}
-			rows = append(rows, []string{
-				status.ID, status.Name, status.User, string(status.State), nonZero(len(status.Grants)), nonZero(gpus),
-				runTime(&status), wire.Headline(status.Reason),
-			})
+		err = printJobs(jobs)
+		if len(jobs) < all && !verb.Flags().Changed("last") {
+			say("%d older jobs are left out; --last N shows more", all-len(jobs))
 		}
-		return printTable(rows)
+		return err
 	})
+}
+
+// newestEnded drops all but the last of the jobs that have ended.
+func newestEnded(jobs []job.Status, last int) []job.Status {
+	surplus := -last
+	for i := range jobs {
+		if jobs[i].State.Ended() {
+			surplus++
+		}
+	}
+	kept := jobs[:0]
+	for _, status := range jobs {
+		if surplus > 0 && status.State.Ended() {
+			surplus--
+		} else {
+			kept = append(kept, status)
+		}
+	}
+	return kept
+}
+
+func printJobs(jobs []job.Status) error {
+	rows := [][]string{{"ID", "NAME", "USER", "STATE", "NODES", "GPUS", "TIME", "REASON"}}
+	for _, status := range jobs {
+		gpus := 0
+		for _, grant := range status.Grants {
+			gpus += len(grant.GPUs)
+		}
+		name, reason := wire.Clip(status.Name, 30), wire.Headline(status.Reason)
+		if array := status.Array; array != nil {
+			name += "[" + describeRange(array.Array) + "]"
+			reason = strings.TrimSuffix(countElements(array)+"; "+reason, "; ")
+		}
+		rows = append(rows, []string{
+			status.ID, name, status.User, string(status.State), nonZero(len(status.Grants)), nonZero(gpus),
+			runTime(&status), wire.Clip(reason, maxReasonWidth),
+		})
+	}
+	return printTable(rows)
+}
+
+// describeRange writes an array as --array takes it.
+func describeRange(array job.Array) string {
+	text := fmt.Sprintf("%d-%d", array.First, array.First+array.Count-1)
+	if array.Limit > 0 {
+		text += "%" + strconv.Itoa(array.Limit)
+	}
+	return text
+}
+
+func countElements(array *job.ArrayStatus) string {
+	var counts []string
+	for _, part := range []struct {
+		count int
+		state job.State
+	}{
+		{array.Succeeded, job.Succeeded}, {array.Failed, job.Failed}, {array.Cancelled, job.Cancelled},
+		{array.Running, job.Running}, {array.Queued, job.Queued},
+	} {
+		if part.count > 0 {
+			counts = append(counts, fmt.Sprintf("%d %s", part.count, part.state))
+		}
+	}
+	return strings.Join(counts, ", ")
 }
 
 func nonZero(n int) string {

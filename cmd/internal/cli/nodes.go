@@ -3,12 +3,15 @@ package cli
 import (
 	"context"
 	"fmt"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -27,9 +30,12 @@ func nodesCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
+			for i := range nodes {
+				nodes[i] = nodeWithLists(nodes[i])
+			}
 			return printJSON(listed(nodes))
 		}
-		rows := [][]string{{"NODE", "STATE", "ADDRESS", "DEVICE", "MEMORY HELD", "ALSO HELD"}}
+		rows := [][]string{{"NODE", "STATE", "ADDRESS", "DEVICE", "MEMORY HELD", "ALSO HELD", "NOTES"}}
 		for _, node := range nodes {
 			rows = append(rows, deviceRows(node)...)
 		}
@@ -43,17 +49,40 @@ func deviceRows(node job.Node) [][]string {
 	for _, device := range node.Devices {
 		memory := bytesize.Format(device.MemoryReserved) + " of " + bytesize.Format(device.MemoryBudget)
 		if device.Kind == job.CPU {
-			rows[0] = []string{node.Name, string(node.State), node.Address, "cpu", memory, fmt.Sprintf("%d of %d slots", node.CPUsReserved, node.CPUs)}
+			rows[0] = []string{node.Name, string(node.State), node.Address, "cpu", memory, fmt.Sprintf("%d of %d slots", node.CPUsReserved, node.CPUs), nodeNotes(node)}
 			continue
 		}
 		held := fmt.Sprintf("%d of %d streams", device.StreamsReserved, device.Streams)
 		if device.SMsReserved > 0 {
 			held += fmt.Sprintf(", %d of %d SMs", device.SMsReserved, device.SMs)
 		}
-		if device.Unhealthy != "" {
-			held += "; unhealthy: " + device.Unhealthy
+		var notes []string
+		if device.MemoryOutside > 0 {
+			notes = append(notes, bytesize.Format(device.MemoryOutside)+" held outside Muster")
 		}
-		rows = append(rows, []string{" ", " ", " ", "gpu " + strconv.Itoa(len(rows)-1) + " " + device.Name, memory, held})
+		if device.Unhealthy != "" {
+			notes = append(notes, "unhealthy: "+device.Unhealthy)
+		}
+		rows = append(rows, []string{" ", " ", " ", "gpu " + strconv.Itoa(len(rows)-1) + " " + device.Name, memory, held, strings.Join(notes, "; ")})
 	}
 	return rows
+}
+
+func nodeNotes(node job.Node) string {
+	notes := []string{node.Reason, node.Labels.String()}
+	if len(node.Jobs) > 0 {
+		notes = append(notes, "runs "+wire.Clip(strings.Join(node.Jobs, ","), 40))
+	}
+	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
+}
+
+// nodeWithLists gives each of a node's lists a value, for JSON.
+func nodeWithLists(node job.Node) job.Node {
+	if node.Jobs = listed(node.Jobs); node.Labels == nil {
+		node.Labels = job.Labels{}
+	}
+	for i := range node.Devices {
+		node.Devices[i].Links = listed(node.Devices[i].Links)
+	}
+	return node
 }

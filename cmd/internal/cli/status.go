@@ -55,16 +55,24 @@ func printStatus(status *job.Status) error {
 	field("Job", fmt.Sprintf("%s (%s)", status.ID, status.Name))
 	field("User", status.User)
 	field("State", string(status.State))
+	if array := status.Array; array != nil {
+		field("Array", describeRange(array.Array))
+		field("Elements", fmt.Sprintf("%s; `muster jobs %s` lists them", countElements(array), status.ID))
+	}
 	field("Reason", status.Reason)
-	if status.Failure != nil && !strings.Contains(status.Reason, status.Failure.String()) {
+	if status.Failure != nil && !strings.Contains(status.Reason, status.Failure.Message) {
 		field("Failure", status.Failure.String())
 	}
 	field("Exit code", optional(status.ExitCode))
 	field("Attempt", nonZero(status.Attempt))
+	field("Priority", nonZero(status.Priority))
 	field("Submitted", clock(&status.Submitted))
 	field("Started", clock(status.Started))
 	field("Ended", clock(status.Ended))
 	field("Run time", runTime(status))
+	if status.TimeLimit > 0 {
+		field("Limit", status.TimeLimit.String())
+	}
 	if len(status.Ranks) == 0 {
 		return nil
 	}

@@ -12,7 +12,7 @@ import (
 func waitCommand() *cobra.Command {
 	verb := &cobra.Command{
 		Use:     "wait JOB",
-		Short:   "Wait for a job to end, and exit as `run` would",
+		Short:   "Wait for a job or a whole array to end, and exit as `run` would",
 		Example: "  id=$(muster run -d -- python train.py) && muster wait $id",
 		Args:    jobArguments(false),
 	}

@@ -21,33 +21,37 @@ func (l *loop) subscribe() error {
 		})
 	})
 	return errors.Join(err,
-		change(l, wire.Submit, l.core.Submit),
+		change(l, wire.Submit, l.core.Submit, l.status),
 		change(l, wire.Cancel, func(now time.Time, request *wire.Cancellation) (string, error) {
 			return request.Job, l.core.Cancel(now, request)
-		}),
+		}, l.status),
+		change(l, wire.Drain, func(now time.Time, request *wire.Drainage) (string, error) {
+			return request.Node, l.core.Drain(now, request)
+		}, l.core.Node),
 		query(l, wire.GetJob, func(ref *wire.JobRef) (*wire.JobDetail, error) { return l.core.Job(ref.Job) }),
-		query(l, wire.ListJobs, func(filter *wire.JobFilter) (*wire.JobPage, error) { return l.core.Jobs(filter), nil }),
+		query(l, wire.ListJobs, l.core.Jobs),
 		query(l, wire.ListNodes, func(*wire.Empty) (*wire.NodeList, error) { return l.core.Nodes(), nil }),
 		l.conn.Flush(),
 	)
 }
 
-// change serves a request that changes a job, and answers with the job's status once that is stored.
-func change[Q any](l *loop, method wire.Method[Q, job.Status], apply func(time.Time, *Q) (jobID string, err error)) error {
-	_, err := method.Serve(l.conn, func(request *Q, reply wire.Reply[job.Status]) {
+func (l *loop) status(id string) (*job.Status, error) {
+	detail, err := l.core.Job(id)
+	if err != nil {
+		return nil, err
+	}
+	return &detail.Status, nil
+}
+
+// change serves a request that changes a job or a node, and once that is stored answers with what has become of it.
+func change[Q, A any](l *loop, method wire.Method[Q, A], apply func(time.Time, *Q) (name string, err error), read func(name string) (*A, error)) error {
+	_, err := method.Serve(l.conn, func(request *Q, reply wire.Reply[A]) {
 		l.post(func(now time.Time) func() {
-			id, err := apply(now, request)
-			return func() {
-				var detail *wire.JobDetail
-				if err == nil {
-					detail, err = l.core.Job(id)
-				}
-				if err != nil {
-					reply(nil, err)
-					return
-				}
-				reply(&detail.Status, nil)
+			name, err := apply(now, request)
+			if err != nil {
+				return func() { reply(nil, err) }
 			}
+			return func() { reply(read(name)) }
 		})
 	})
 	return err

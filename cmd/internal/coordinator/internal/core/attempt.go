@@ -104,6 +104,8 @@ func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 		}
 		if rank.Exit != nil && p.exits[rank.Rank] == nil {
 			exited = append(exited, rank)
+		} else if rank.Exit != nil {
+			p.exits[rank.Rank] = rank.Exit // its Result may come later
 		}
 	}
 	slices.SortFunc(exited, func(a, b wire.RankReport) int { return a.Exit.Order - b.Exit.Order })
@@ -153,7 +155,11 @@ func (c *Core) advance(j *jobState) {
 		}
 		return
 	}
+	if j.finishedFirst() {
+		j.Attempt.Verdict = nil
+	}
 	c.checkComplete(j)
+	c.charge(j)
 	c.orderGang(j)
 	for _, member := range j.Attempt.Gang {
 		if n := c.nodes[member.Grant.Node]; n != nil {
@@ -189,15 +195,15 @@ func resultsOf(exits []*wire.RankExit) []blob.Digest {
 }
 
 func (c *Core) retryOrFail(j *jobState, verdict *store.Verdict) {
-	spec, why := &j.Work.Spec, verdict.Failure.String()
+	spec, why := &j.Work.Spec, verdict.String()
 	delay := backoff(j.Status.Attempt)
 	switch {
-	case verdict.Blame == store.BlameNode && !spec.NoRequeue:
+	case (verdict.Blame == store.BlameNode || verdict.Blame == store.BlamePriority) && !spec.NoRequeue:
 		delay = 0
 	case verdict.Blame == store.BlameNobody:
 	case verdict.Blame == store.BlameUnknown && !j.Alone:
 		j.Alone = true
-	case verdict.Blame != store.BlameNode && j.Restarts < spec.MaxRestarts:
+	case (verdict.Blame == store.BlameJob || verdict.Blame == store.BlameUnknown) && j.Restarts < spec.MaxRestarts:
 		j.Restarts++
 		why = fmt.Sprintf("restart %d of %d, after %s", j.Restarts, spec.MaxRestarts, why)
 	default:

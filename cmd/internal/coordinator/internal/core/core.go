@@ -7,12 +7,10 @@ import (
 	"cmp"
 	"maps"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
-	"github.com/muster-gpu/muster/job"
 )
 
 // Core is not safe for concurrent use.
@@ -23,10 +21,11 @@ type Core struct {
 
 	jobs    map[string]*jobState
 	byNonce map[string]*jobState
-	all     []*jobState // by Seq, as is queue
+	all     []*jobState // by Seq, as is queue; without elements
 	queue   []*jobState
 	running map[string]*jobState
 	lastSeq uint64
+	use     map[string]store.Use // by user, of attempts that are over
 
 	nodes     map[string]*nodeState // by name
 	gossip    map[string]Rumor      // by boot
@@ -80,49 +79,6 @@ type Delivery struct {
 	Orders wire.Orders
 }
 
-// New resumes from a stored state, whose Term must already be the new one.
-// No node is judged before it has had a full timeout to report.
-func New(state *store.State, nodeTimeout time.Duration, now time.Time) *Core {
-	c := &Core{
-		term: state.Term, nodeTimeout: nodeTimeout, now: now, lastTick: now,
-		jobs: map[string]*jobState{}, byNonce: map[string]*jobState{}, running: map[string]*jobState{},
-		nodes: map[string]*nodeState{}, pending: newPending(),
-	}
-	for _, record := range state.Nodes {
-		c.nodes[record.Node.Name] = &nodeState{Node: *record, heard: now, running: map[string]*jobState{}}
-	}
-	for _, record := range state.Jobs {
-		c.resume(&jobState{Job: *record, env: state.Envs[record.Status.ID]})
-	}
-	for _, id := range slices.Sorted(maps.Keys(state.Envs)) {
-		if j := c.jobs[id]; j == nil || j.Status.State.Ended() {
-			c.pending.effects.EraseEnvs = append(c.pending.effects.EraseEnvs, id)
-		}
-		// A crash may have left an environment with no job. A new job with that id would lose its own to the erasure.
-		seq, _ := strconv.ParseUint(id, 10, 64)
-		c.lastSeq = max(c.lastSeq, seq)
-	}
-	c.pending.reschedule = true
-	return c
-}
-
-func (c *Core) resume(j *jobState) {
-	c.index(j)
-	switch j.Status.State {
-	case job.Queued:
-		c.queue = append(c.queue, j)
-	case job.Running:
-		c.track(j)
-		// A node's record may have been stored just before a crash, and this job's not.
-		for i, member := range j.Attempt.Gang {
-			if c.nodeOf(&member) == nil {
-				c.loseMember(j, i, "its node was lost")
-			}
-		}
-		c.advance(j)
-	}
-}
-
 // Tick lets time pass. It should be called several times a second.
 func (c *Core) Tick(now time.Time) {
 	c.now = now
@@ -141,6 +97,11 @@ func (c *Core) Tick(now time.Time) {
 			j.notBefore, c.pending.reschedule = time.Time{}, true
 		}
 	}
+	for _, j := range c.running {
+		if limit := j.Work.Spec.Time; limit > 0 && now.Sub(*j.Status.Started) >= limit {
+			c.interrupt(j, store.BlameLimit, "it reached its time limit of "+limit.String())
+		}
+	}
 	if now.Sub(c.lastSweep) >= sweepInterval {
 		c.sweep()
 	}
@@ -154,11 +115,8 @@ func (c *Core) Settle() Effects {
 	p := c.pending
 	c.pending = newPending()
 	effects := p.effects
-	// Jobs that gave up their grants are stored before those that took them, in case of a crash in between.
-	for _, j := range slices.SortedFunc(maps.Keys(p.savedJobs), func(a, b *jobState) int {
-		return cmp.Or(cmp.Compare(a.placement, b.placement), bySeq(a, b))
-	}) {
-		effects.Jobs = append(effects.Jobs, &j.Job)
+	for _, j := range slices.SortedFunc(maps.Keys(p.savedJobs), storageOrder) {
+		effects.Jobs = append(effects.Jobs, j.record())
 	}
 	for _, n := range slices.SortedFunc(maps.Keys(p.savedNodes), byName) {
 		effects.Nodes = append(effects.Nodes, &n.Node)
@@ -172,6 +130,18 @@ func (c *Core) Settle() Effects {
 	return effects
 }
 
+// storageOrder makes a crash between any two writes harmless. Jobs that gave up their grants come before
+// those that took them, and an array comes before its elements, unless it has ended because they have.
+func storageOrder(a, b *jobState) int {
+	row := func(j *jobState) int {
+		if j.array != nil && !j.Status.State.Ended() {
+			return -1
+		}
+		return j.offset
+	}
+	return cmp.Or(cmp.Compare(a.placement, b.placement), cmp.Compare(a.Seq, b.Seq), cmp.Compare(row(a), row(b)))
+}
+
 // save marks a change to j that must be stored before anyone hears of it.
 func (c *Core) save(j *jobState) {
 	c.pending.savedJobs[j] = true
@@ -182,5 +152,9 @@ func (c *Core) note(text string) { c.pending.effects.Notes = append(c.pending.ef
 
 func (c *Core) sortedNodes() []*nodeState { return slices.SortedFunc(maps.Values(c.nodes), byName) }
 
-func bySeq(a, b *jobState) int   { return cmp.Compare(a.Seq, b.Seq) }
+func (c *Core) runningJobs() []*jobState { return slices.SortedFunc(maps.Values(c.running), bySeq) }
+
+func bySeq(a, b *jobState) int {
+	return cmp.Or(cmp.Compare(a.Seq, b.Seq), cmp.Compare(a.offset, b.offset))
+}
 func byName(a, b *nodeState) int { return cmp.Compare(a.name(), b.name()) }

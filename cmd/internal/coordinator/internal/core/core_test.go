@@ -222,7 +222,10 @@ func TestJobsComeInPagesThatFitAMessage(t *testing.T) {
 	}
 	listed, pages := 0, 0
 	for filter := (wire.JobFilter{}); pages == 0 || filter.From.Seq > 0; pages++ {
-		page := w.core.Jobs(&filter)
+		page, err := w.core.Jobs(&filter)
+		if err != nil {
+			t.Fatal(err)
+		}
 		listed, filter.From = listed+len(page.Jobs), page.Next
 	}
 	if listed != count || pages < 2 {

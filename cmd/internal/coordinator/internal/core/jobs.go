@@ -13,28 +13,57 @@ import (
 	"github.com/muster-gpu/muster/scheduler"
 )
 
-const (
-	maxQueue      = 100_000
-	maxEndedJobs  = 10_000
-	sweepInterval = time.Minute
-)
+const maxQueue = 100_000
 
 type jobState struct {
 	store.Job
 	env       []string
 	notBefore time.Time // while it backs off
+	blocked   bool      // until the jobs that it depends on are known to have ended
+	firm      bool      // as in scheduler.Decision
 	placement uint64    // orders the running jobs by when they were placed; 0 for the others
 	progress  *progress // while it runs
+
+	array  *arrayState // of an array
+	parent *jobState   // of an element
+	offset int         // of an element in its array; an array itself comes after them all
 }
 
 func (j *jobState) request() scheduler.Request {
-	return scheduler.Request{Job: j.Status.ID, Spec: &j.Work.Spec, RankMemory: j.Work.RankMemory, Alone: j.Alone}
+	request := scheduler.Request{Job: j.Status.ID, User: j.Status.User, Spec: &j.Work.Spec, RankMemory: j.Work.RankMemory, Alone: j.Alone, Copies: 1, Firm: j.firm}
+	if j.array != nil {
+		request.Copies = j.copiesAllowed()
+	}
+	return request
+}
+
+// record returns what is stored of the job. An element's work follows from its array's.
+func (j *jobState) record() *store.Job {
+	if j.parent == nil {
+		return &j.Job
+	}
+	record := j.Job
+	record.Work = wire.Work{}
+	return &record
 }
 
 func (c *Core) index(j *jobState) {
 	c.jobs[j.Status.ID], c.byNonce[j.Nonce] = j, j
 	c.all = append(c.all, j)
 	c.lastSeq = j.Seq
+	j.openArray()
+	j.offset = len(j.elements())
+	j.blocked = len(j.Work.Spec.After)+len(j.Work.Spec.AfterAny) > 0
+}
+
+// enter changes a job's state.
+func (c *Core) enter(j *jobState, state job.State) {
+	was := j.Status.State
+	j.Status.State = state
+	if j.parent != nil {
+		c.recount(j, was)
+	}
+	c.save(j)
 }
 
 // Submit queues a job and returns its id. A repeated submission returns the first one's.
@@ -50,18 +79,21 @@ func (c *Core) Submit(now time.Time, submission *wire.Submission) (string, error
 		return "", fmt.Errorf("the queue is full with %d jobs; try again later", maxQueue)
 	}
 	work := submission.Work
+	if err := c.checkDependencies(&work.Spec); err != nil {
+		return "", err
+	}
 	j := &jobState{env: submission.Env, Job: store.Job{
 		Seq: c.lastSeq + 1, Nonce: submission.Nonce, Work: work,
 		Status: job.Status{
 			ID: strconv.FormatUint(c.lastSeq+1, 10), Name: work.Spec.Name, User: submission.User,
-			Kind: work.Kind(), State: job.Queued, Submitted: now,
+			Kind: work.Kind(), State: job.Queued, Priority: work.Spec.Priority, TimeLimit: work.Spec.Time, Submitted: now,
 		},
 	}}
 	nodes := c.snapshotNodes()
 	if err := scheduler.Admit(nodes, j.request()); err != nil && !work.Spec.WaitForNodes {
 		return "", &job.InvalidError{Err: fmt.Errorf("the cluster cannot hold this job: %w; change the job, or queue it anyway with --wait-for-nodes", err)}
 	}
-	if slices.ContainsFunc(nodes, func(n scheduler.Node) bool { return n.State == job.NodeReady && hasGPU(n.Node) }) {
+	if slices.ContainsFunc(nodes, func(n scheduler.Node) bool { return c.nodes[n.Name].present() && hasGPU(n.Node) }) {
 		j.commitToGPUs()
 	}
 	c.index(j)
@@ -109,65 +141,55 @@ func (c *Core) Cancel(now time.Time, request *wire.Cancellation) error {
 	if !wire.ValidUser(request.User) {
 		return errors.New("the request names no user")
 	}
-	reason := "cancelled by " + request.User
-	if j.Status.State == job.Queued {
-		c.dequeue(j)
-		c.end(j, job.Cancelled, job.ExitOther, reason)
-		return nil
-	}
-	j.Cancelled, j.Status.Reason = reason, "stopping: "+reason
-	j.Attempt.Kill = j.Attempt.Kill || request.Kill
-	c.save(j)
-	c.orderGang(j)
+	c.cancel(j, "cancelled by "+request.User, request.Kill)
 	return nil
 }
 
-func (c *Core) find(id string) (*jobState, error) {
+func (c *Core) cancel(j *jobState, reason string, kill bool) {
+	if j.parent != nil {
+		c.adopt(j)
+	}
+	switch {
+	case j.array != nil:
+		c.cancelArray(j, reason, kill)
+	case j.Status.State == job.Queued:
+		c.dequeue(j)
+		c.end(j, job.Cancelled, job.ExitOther, reason)
+	default:
+		j.Cancelled, j.Attempt.Kill = reason, j.Attempt.Kill || kill
+		c.beginStopping(j, reason)
+		c.orderGang(j)
+	}
+}
+
+// lookUp returns nil for an id that no job has.
+func (c *Core) lookUp(id string) *jobState {
 	if j := c.jobs[id]; j != nil {
+		return j
+	}
+	return c.findElement(id)
+}
+
+func (c *Core) find(id string) (*jobState, error) {
+	if j := c.lookUp(id); j != nil {
 		return j, nil
 	}
 	return nil, &job.InvalidError{Err: fmt.Errorf("there is no job %q; `muster jobs -a` lists them", id)}
 }
 
 func (c *Core) end(j *jobState, state job.State, code int, reason string) {
-	j.Status.State, j.Status.Reason = state, reason
-	j.Status.ExitCode, j.Status.Ended = &code, new(c.now)
-	if len(j.env) > 0 {
+	j.Status.Reason, j.Status.ExitCode, j.Status.Ended = reason, &code, new(c.now)
+	c.enter(j, state)
+	if len(j.env) > 0 && j.parent == nil {
 		c.pending.effects.EraseEnvs = append(c.pending.effects.EraseEnvs, j.Status.ID)
 	}
 	j.env = nil
 	c.pending.reschedule = true
-	c.save(j)
 	if reason != "" {
 		reason = ": " + wire.Headline(reason)
 	}
 	c.note(fmt.Sprintf("job %s %s%s", j.Status.ID, state, reason))
-}
-
-// sweep forgets the oldest ended jobs, and nodes that have long been gone.
-func (c *Core) sweep() {
-	c.lastSweep = c.now
-	surplus := len(c.all) - len(c.queue) - len(c.running) - maxEndedJobs
-	// The newest job stays, since the next id follows from it.
-	var newest *jobState
-	if len(c.all) > 0 {
-		newest = c.all[len(c.all)-1]
-	}
-	c.all = slices.DeleteFunc(c.all, func(j *jobState) bool {
-		if !j.Status.State.Ended() || j == newest || c.pending.savedJobs[j] ||
-			surplus <= 0 && c.now.Sub(*j.Status.Ended) < store.Retention {
-			return false
-		}
-		surplus--
-		delete(c.jobs, j.Status.ID)
-		delete(c.byNonce, j.Nonce)
-		c.pending.effects.ForgetJobs = append(c.pending.effects.ForgetJobs, j.Status.ID)
-		return true
-	})
-	for _, n := range c.sortedNodes() {
-		if !n.present() && c.now.Sub(n.Since) > goneNodeRetention {
-			delete(c.nodes, n.name())
-			c.pending.effects.ForgetNodes = append(c.pending.effects.ForgetNodes, n.name())
-		}
+	if j.parent != nil {
+		c.endArrayIfOver(j.parent)
 	}
 }

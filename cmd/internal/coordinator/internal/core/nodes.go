@@ -17,8 +17,7 @@ const (
 	// While gossip still hears a silent node, it is more likely busy than dead.
 	gossipPatience = 6
 	// A node that has missed this many reports gets no new job, long before it counts as lost.
-	quietAfter        = 4 * wire.ReportInterval
-	goneNodeRetention = 24 * time.Hour
+	quietAfter = 4 * wire.ReportInterval
 )
 
 // Rumor is what gossip says of a boot.
@@ -57,21 +56,14 @@ func (n *nodeState) paused() bool  { return !n.reported || n.quiet || n.cleaning
 
 func (n *nodeState) view() job.Node {
 	node := n.Node.Node
-	if n.present() && n.leaving {
+	node.Reason = n.Drained
+	if n.present() && (n.leaving || n.Drained != "") {
 		node.State = job.NodeDraining
 	}
 	return node
 }
 
 func (n *nodeState) jobs() []*jobState { return slices.SortedFunc(maps.Values(n.running), bySeq) }
-
-func (n *nodeState) held() []job.Grant {
-	var grants []job.Grant
-	for _, j := range n.running {
-		grants = append(grants, j.Attempt.Gang[j.memberOn(n)].Grant)
-	}
-	return grants
-}
 
 // Gossip replaces what gossip says of each boot.
 func (c *Core) Gossip(rumors map[string]Rumor) { c.gossip = rumors }
@@ -144,7 +136,7 @@ func (c *Core) sender(report *wire.Report) *nodeState {
 		if n.present() {
 			c.lose(n, job.NodeLost, "its node was restarted")
 		}
-		*n = nodeState{running: n.running}
+		*n = nodeState{Node: store.Node{Drained: n.Drained}, running: n.running}
 	}
 	n.ID, n.Boot, n.Born, n.Node.Node.Name = report.ID, report.Boot, report.Born, name
 	return n

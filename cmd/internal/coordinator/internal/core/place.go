@@ -2,6 +2,7 @@ package core
 
 import (
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/muster-gpu/muster/internal/store"
@@ -13,36 +14,79 @@ import (
 func (c *Core) snapshotNodes() []scheduler.Node {
 	nodes := make([]scheduler.Node, 0, len(c.nodes))
 	for _, n := range c.sortedNodes() {
-		nodes = append(nodes, scheduler.Node{Node: n.view(), Held: n.held(), Paused: n.paused()})
+		nodes = append(nodes, scheduler.Node{Node: n.view(), Paused: n.paused()})
 	}
 	return nodes
 }
 
+func (c *Core) snapshot() scheduler.Snapshot {
+	running := c.runningJobs()
+	snapshot := scheduler.Snapshot{
+		Now: c.now, Nodes: c.snapshotNodes(), Usage: c.usage(running),
+		Running: make([]scheduler.Running, len(running)), Queue: make([]scheduler.Request, 0, len(c.queue)),
+	}
+	for i, j := range running {
+		snapshot.Running[i] = scheduler.Running{Job: j.Status.ID, Spec: &j.Work.Spec, Grants: j.held(), Started: *j.Status.Started, Stopping: j.Attempt.Stopping}
+	}
+	for _, j := range c.queue {
+		if j.blocked || !j.notBefore.IsZero() {
+			continue
+		}
+		if request := j.request(); request.Copies > 0 {
+			snapshot.Queue = append(snapshot.Queue, request)
+		}
+	}
+	return snapshot
+}
+
+// held returns a running job's grants, but for those of boots that are gone.
+func (j *jobState) held() []job.Grant {
+	if len(j.Attempt.Lost) == 0 {
+		return j.Status.Grants
+	}
+	var grants []job.Grant
+	for _, member := range j.Attempt.Gang {
+		if !slices.Contains(j.Attempt.Lost, member.Boot) {
+			grants = append(grants, member.Grant)
+		}
+	}
+	return grants
+}
+
+// schedule starts what can start. A new reason to wait is neither stored, since the next coordinator
+// works it out again, nor announced, since one start may change thousands.
 func (c *Core) schedule() {
+	c.resolveDependencies()
 	if len(c.queue) == 0 {
 		return
 	}
-	snapshot := scheduler.Snapshot{Nodes: c.snapshotNodes(), Queue: make([]scheduler.Request, 0, len(c.queue))}
-	for _, j := range c.queue {
-		if j.notBefore.IsZero() {
-			snapshot.Queue = append(snapshot.Queue, j.request())
+	for _, decision := range scheduler.Plan(c.snapshot()) {
+		j := c.jobs[decision.Job]
+		if decision.Grants == nil {
+			j.Status.Reason, j.firm = decision.Reason, j.firm || decision.Firm
+			for _, victim := range decision.Preempt {
+				c.interrupt(c.jobs[victim], store.BlamePriority, "it was preempted by job "+decision.Job)
+			}
+			continue
 		}
+		if j.firm = false; j.array != nil {
+			j = j.element(j.array.next)
+			c.adopt(j)
+		}
+		c.place(j, decision.Grants, decision.Share)
 	}
-	for _, decision := range scheduler.Plan(snapshot) {
-		if j := c.jobs[decision.Job]; decision.Grants != nil {
-			c.place(j, decision.Grants)
-		} else if j.Status.Reason != decision.Reason {
-			j.Status.Reason = decision.Reason // not stored: the next coordinator works it out again
-			c.pending.changed[decision.Job] = true
+	for _, j := range c.queue {
+		if j.array != nil && !j.blocked && j.copiesAllowed() <= 0 {
+			j.Status.Reason = fmt.Sprintf("at most %d of the array's elements run at once", j.Status.Array.Limit)
 		}
 	}
 }
 
 // place begins an attempt.
-func (c *Core) place(j *jobState, grants []job.Grant) {
+func (c *Core) place(j *jobState, grants []job.Grant, share float64) {
 	c.dequeue(j)
 	status := &j.Status
-	j.Attempt = &store.Attempt{ID: wire.AttemptID{Job: status.ID, Number: status.Attempt, Term: c.term}}
+	j.Attempt = &store.Attempt{ID: wire.AttemptID{Job: status.ID, Number: status.Attempt, Term: c.term}, Share: share}
 	for _, grant := range grants {
 		n := c.nodes[grant.Node]
 		j.Attempt.Gang = append(j.Attempt.Gang, wire.Member{
@@ -55,9 +99,9 @@ func (c *Core) place(j *jobState, grants []job.Grant) {
 	if len(grants[0].GPUs) > 0 {
 		j.commitToGPUs()
 	}
-	status.State, status.Reason, status.Grants, status.Started = job.Running, "", grants, new(c.now)
+	status.Reason, status.Grants, status.Started = "", grants, new(c.now)
+	c.enter(j, job.Running)
 	c.track(j)
-	c.save(j)
 	c.orderGang(j)
 	c.note(fmt.Sprintf("job %s starts attempt %d with %d ranks", status.ID, status.Attempt, len(status.Ranks)))
 }
@@ -66,12 +110,13 @@ func (c *Core) place(j *jobState, grants []job.Grant) {
 func (c *Core) requeue(j *jobState, why string, delay time.Duration) {
 	status := &j.Status
 	c.note(fmt.Sprintf("job %s is requeued: %s", status.ID, wire.Headline(why)))
-	status.State, status.Attempt, status.Reason = job.Queued, status.Attempt+1, ""
+	status.Attempt, status.Reason = status.Attempt+1, ""
 	status.Ranks, status.Grants, status.Timings, status.Started = nil, nil, nil, nil
 	if delay > 0 {
 		j.notBefore = c.now.Add(delay)
 		status.Reason = fmt.Sprintf("backs off for %s before it runs again", delay)
 	}
+	c.enter(j, job.Queued)
 	c.enqueue(j)
 }
 

@@ -2,6 +2,8 @@ package core
 
 import (
 	"cmp"
+	"fmt"
+	"iter"
 	"slices"
 
 	"github.com/muster-gpu/muster/internal/wire"
@@ -27,20 +29,52 @@ func (c *Core) Job(id string) (*wire.JobDetail, error) {
 }
 
 // Jobs returns a page of the jobs that filter picks.
-func (c *Core) Jobs(filter *wire.JobFilter) *wire.JobPage {
-	page, room := &wire.JobPage{}, pageBudget
+func (c *Core) Jobs(filter *wire.JobFilter) (*wire.JobPage, error) {
 	first, _ := slices.BinarySearchFunc(c.all, filter.From.Seq, func(j *jobState, seq uint64) int { return cmp.Compare(j.Seq, seq) })
-	for _, j := range c.all[first:] {
-		if j.Status.State.Ended() && !filter.Ended || filter.User != "" && filter.User != j.Status.User {
-			continue
+	jobs := c.all[first:]
+	if filter.Array != "" {
+		j, err := c.find(filter.Array)
+		if err != nil {
+			return nil, err
 		}
-		page.Jobs = append(page.Jobs, j.Status)
-		if room -= statusSize(&j.Status); room <= 0 {
-			page.Next.Seq = j.Seq + 1
-			break
+		if j.array == nil {
+			return nil, &job.InvalidError{Err: fmt.Errorf("job %s is not an array; `muster status %[1]s` shows it", filter.Array)}
+		}
+		jobs = []*jobState{j}
+	}
+	page, room := &wire.JobPage{}, pageBudget
+	for _, j := range jobs {
+		for row, status := range j.rows(filter) {
+			if room <= 0 {
+				page.Next = wire.Cursor{Seq: j.Seq, Row: row}
+				return page, nil
+			}
+			page.Jobs = append(page.Jobs, *status)
+			room -= statusSize(status)
 		}
 	}
-	return page
+	return page, nil
+}
+
+// rows yields what filter picks of a job and its elements.
+func (j *jobState) rows(filter *wire.JobFilter) iter.Seq2[int, *job.Status] {
+	picks := func(status *job.Status) bool {
+		return (filter.Ended || !status.State.Ended()) && (filter.User == "" || filter.User == status.User)
+	}
+	return func(yield func(int, *job.Status) bool) {
+		row := 0
+		if j.Seq == filter.From.Seq {
+			row = filter.From.Row
+		}
+		if !picks(&j.Status) || row == 0 && filter.Array == "" && !yield(0, &j.Status) || !filter.Elements && filter.Array == "" {
+			return
+		}
+		for row = max(row, 1); row <= len(j.elements()); row++ {
+			if status := &j.element(row - 1).Status; picks(status) && !yield(row, status) {
+				return
+			}
+		}
+	}
 }
 
 // statusSize is a little more than the status takes in a message.
@@ -59,7 +93,25 @@ func statusSize(status *job.Status) int {
 func (c *Core) Nodes() *wire.NodeList {
 	list := &wire.NodeList{}
 	for _, n := range c.sortedNodes() {
-		list.Nodes = append(list.Nodes, scheduler.NewLedger(n.view(), n.held()...).Node())
+		list.Nodes = append(list.Nodes, n.describeHeld())
 	}
 	return list
+}
+
+// Node describes one node.
+func (c *Core) Node(name string) (*job.Node, error) {
+	n, err := c.findNode(name)
+	if err != nil {
+		return nil, err
+	}
+	return new(n.describeHeld()), nil
+}
+
+func (n *nodeState) describeHeld() job.Node {
+	node := n.view()
+	var held []job.Grant
+	for _, j := range n.jobs() {
+		node.Jobs, held = append(node.Jobs, j.Status.ID), append(held, j.Attempt.Gang[j.memberOn(n)].Grant)
+	}
+	return scheduler.NewLedger(node, held...).Node()
 }

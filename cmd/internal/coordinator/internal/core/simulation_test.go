@@ -159,7 +159,7 @@ func (s *simulation) heal() {
 			break
 		}
 	}
-	if live := s.core.Jobs(&wire.JobFilter{}).Jobs; len(live) > 0 {
+	if live := s.list(wire.JobFilter{}); len(live) > 0 {
 		s.t.Fatalf("these jobs never end: %+v", live)
 	}
 	for _, n := range s.nodes {

@@ -19,8 +19,30 @@ func (c *Core) blame(j *jobState, blame store.Blame, rank, code int, message str
 	}
 	failure := job.Failure{Rank: rank, Node: j.Status.Ranks[rank].Node, Message: message}
 	j.Attempt.Verdict = &store.Verdict{Blame: blame, Failure: failure, Code: code}
-	j.Status.Failure, j.Status.Reason = &failure, "stopping: "+wire.Headline(failure.String())
+	j.Status.Failure = &failure
+	c.beginStopping(j, wire.Headline(j.Attempt.Verdict.String()))
+}
+
+func (c *Core) beginStopping(j *jobState, why string) {
+	j.Status.Reason = "stopping: " + why
+	if j.Attempt.Stopping.IsZero() {
+		j.Attempt.Stopping = c.now
+	}
 	c.save(j)
+}
+
+// interrupt stops an attempt in which nothing has gone wrong, with its grace.
+func (c *Core) interrupt(j *jobState, blame store.Blame, why string) {
+	if j.Attempt.Verdict == nil && j.Cancelled == "" {
+		c.blame(j, blame, 0, job.ExitOther, why)
+		c.orderGang(j)
+	}
+}
+
+// finishedFirst reports whether an attempt that was interrupted had done its work before its ranks heard of that.
+func (j *jobState) finishedFirst() bool {
+	return j.Attempt.Verdict != nil && j.Attempt.Verdict.Interrupts() && len(j.Attempt.Lost) == 0 &&
+		!slices.ContainsFunc(j.progress.exits, func(exit *wire.RankExit) bool { return exit == nil || exit.Code != 0 || exit.Stopped })
 }
 
 func (c *Core) rankFailed(j *jobState, rank int, exit *wire.RankExit) {
@@ -46,13 +68,16 @@ func struckDown(code int) bool {
 	return signal > 0 && signal < 32 && signal != syscall.SIGABRT && signal != syscall.SIGPIPE
 }
 
-// blameNode holds a node responsible for the attempt, unless all its ranks had ended before it went.
+// blameNode holds a node responsible for the attempt, unless it was done with it: till then its log and outputs may be missing.
 // Ranks elsewhere miss their peers seconds before the node is known to be lost, so it replaces their verdict.
 func (c *Core) blameNode(j *jobState, index int, cause string) {
 	member := &j.Attempt.Gang[index]
 	exits := j.progress.exits[member.FirstRank:][:member.Grant.Ranks]
 	unfinished := slices.Index(exits, nil)
 	if unfinished < 0 {
+		if j.progress.members[index].phase != wire.Done {
+			c.blame(j, store.BlameNode, member.FirstRank, job.ExitOther, cause)
+		}
 		return
 	}
 	if old := j.Attempt.Verdict; old != nil && old.Blame == store.BlameJob && !member.Holds(old.Failure.Rank) && j.Cancelled == "" {

@@ -177,6 +177,18 @@ func (w *world) status(id string) job.Status {
 	return detail.Status
 }
 
+func (w *world) list(filter wire.JobFilter) (jobs []job.Status) {
+	for {
+		page, err := w.core.Jobs(&filter)
+		if err != nil {
+			w.t.Fatal(err)
+		}
+		if jobs, filter.From = append(jobs, page.Jobs...), page.Next; page.Next.Seq == 0 {
+			return jobs
+		}
+	}
+}
+
 // modelNode does what a node does with its orders. Its ranks end when a test says so, or when they are stopped.
 type modelNode struct {
 	w              *world

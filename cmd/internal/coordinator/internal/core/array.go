@@ -1,0 +1,192 @@
+package core
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/job"
+)
+
+// An array is stored once, and stands in the queue for the elements that have yet to start.
+// An element becomes a job, with a small record of its own, when it starts or is cancelled.
+// The array's counts follow from those records, so it is not written again until it ends.
+
+type arrayState struct {
+	elements []*jobState // nil for one that is not yet a job
+	next     int         // all before it are jobs
+	unborn   int         // the number of nils
+}
+
+// openArray prepares a job that is an array for its elements.
+func (j *jobState) openArray() {
+	array := j.Work.Spec.Elements()
+	if array == nil {
+		return
+	}
+	j.array = &arrayState{elements: make([]*jobState, array.Count), unborn: array.Count}
+	if !j.Status.State.Ended() {
+		j.Status.Array = &job.ArrayStatus{Array: *array}
+		*j.counter(j.unbornState()) = array.Count
+	}
+}
+
+func (j *jobState) unbornState() job.State {
+	if j.Cancelled != "" || j.Status.State.Ended() {
+		return job.Cancelled
+	}
+	return job.Queued
+}
+
+func (j *jobState) counter(state job.State) *int {
+	counts := j.Status.Array
+	switch state {
+	case job.Queued:
+		return &counts.Queued
+	case job.Running:
+		return &counts.Running
+	case job.Succeeded:
+		return &counts.Succeeded
+	case job.Failed:
+		return &counts.Failed
+	}
+	return &counts.Cancelled
+}
+
+// element returns the array's element at an offset. One that is not yet a job is made up, and not kept.
+func (j *jobState) element(offset int) *jobState {
+	if e := j.array.elements[offset]; e != nil {
+		return e
+	}
+	of := &j.Status
+	e := &jobState{parent: j, offset: offset, env: j.env, Job: store.Job{Seq: j.Seq, Work: j.Work, Status: job.Status{
+		ID: of.ID + "." + strconv.Itoa(of.Array.First+offset), Name: of.Name, User: of.User, Kind: of.Kind,
+		State: j.unbornState(), Reason: of.Reason, Priority: of.Priority, TimeLimit: of.TimeLimit, Submitted: of.Submitted,
+	}}}
+	if e.Status.State.Ended() {
+		e.Status.Reason, e.Status.ExitCode, e.Status.Ended = j.Cancelled, new(job.ExitOther), &j.CancelledAt
+	}
+	spec := &e.Work.Spec
+	if len(spec.ArrayArgs) > 0 {
+		spec.Command = slices.Concat(spec.Command, spec.ArrayArgs[offset])
+	}
+	spec.Array, spec.ArrayArgs, spec.After, spec.AfterAny, spec.Stdin = nil, nil, nil, nil, false
+	return e
+}
+
+// findElement returns the element with an id, or nil.
+func (c *Core) findElement(id string) *jobState {
+	parentID, suffix, _ := strings.Cut(id, ".")
+	parent := c.jobs[parentID]
+	index, err := strconv.Atoi(suffix)
+	if parent == nil || parent.array == nil || err != nil || strconv.Itoa(index) != suffix {
+		return nil
+	}
+	if offset := index - parent.Status.Array.First; offset >= 0 && offset < len(parent.array.elements) {
+		return parent.element(offset)
+	}
+	return nil
+}
+
+// adopt makes an element a job of its own, if it is not yet one.
+func (c *Core) adopt(e *jobState) {
+	parent := e.parent
+	array := parent.array
+	if array.elements[e.offset] != nil {
+		return
+	}
+	c.jobs[e.Status.ID], array.elements[e.offset] = e, e
+	for array.next < len(array.elements) && array.elements[array.next] != nil {
+		array.next++
+	}
+	if array.unborn--; array.unborn == 0 && !parent.Status.State.Ended() {
+		c.dequeue(parent)
+		parent.Status.Reason = ""
+	}
+}
+
+// resumeElement takes up a stored element. It returns nil if its array is gone.
+func (c *Core) resumeElement(record *store.Job) *jobState {
+	e := c.findElement(record.Status.ID)
+	if e == nil {
+		return nil
+	}
+	work, status := e.Work, e.Status
+	e.Job = *record
+	e.Work = work
+	c.adopt(e)
+	if !e.parent.Status.State.Ended() {
+		c.recount(e, status.State)
+	}
+	return e
+}
+
+// recount follows an element's change of state in its array's status.
+func (c *Core) recount(e *jobState, was job.State) {
+	parent := e.parent
+	*parent.counter(was)--
+	*parent.counter(e.Status.State)++
+	status := &parent.Status
+	if started := e.Status.Started; started != nil && (status.Started == nil || started.Before(*status.Started)) {
+		status.State, status.Started, c.pending.changed[status.ID] = job.Running, started, true
+	}
+}
+
+// copiesAllowed returns how many more elements may start now.
+func (j *jobState) copiesAllowed() int {
+	counts := j.Status.Array
+	if counts.Limit == 0 {
+		return j.array.unborn
+	}
+	// An element that is queued to run again keeps its place.
+	return min(j.array.unborn, counts.Limit-(counts.Running+counts.Queued-j.array.unborn))
+}
+
+func (c *Core) cancelArray(j *jobState, reason string, kill bool) {
+	if j.Cancelled == "" {
+		j.Status.Array.Queued -= j.array.unborn
+		j.Status.Array.Cancelled += j.array.unborn
+		j.Cancelled, j.CancelledAt = reason, c.now
+		c.dequeue(j)
+		c.save(j)
+	}
+	j.Status.Reason = "stopping: " + j.Cancelled
+	for _, e := range j.array.elements {
+		if e != nil && !e.Status.State.Ended() {
+			c.cancel(e, j.Cancelled, kill)
+		}
+	}
+	c.endArrayIfOver(j)
+}
+
+func (c *Core) endArrayIfOver(j *jobState) {
+	counts := j.Status.Array
+	switch {
+	case j.Status.State.Ended() || counts.Queued+counts.Running > 0:
+	case j.Cancelled != "":
+		c.end(j, job.Cancelled, job.ExitOther, j.Cancelled)
+	case counts.Failed > 0:
+		var first *job.Status
+		for _, e := range j.array.elements {
+			if e.Status.State == job.Failed && (first == nil || e.Status.Ended.Before(*first.Ended)) {
+				first = &e.Status
+			}
+		}
+		j.Status.Failure = first.Failure
+		c.end(j, job.Failed, *first.ExitCode, fmt.Sprintf("%d of %d elements failed, first %s: %s", counts.Failed, counts.Count, first.ID, first.Reason))
+	case counts.Cancelled > 0:
+		c.end(j, job.Cancelled, job.ExitOther, fmt.Sprintf("cancelled in part: %d of %d elements", counts.Cancelled, counts.Count))
+	default:
+		c.end(j, job.Succeeded, 0, "")
+	}
+}
+
+// elements returns nil for a job that is no array.
+func (j *jobState) elements() []*jobState {
+	if j.array == nil {
+		return nil
+	}
+	return j.array.elements
+}
