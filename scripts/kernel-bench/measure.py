@@ -70,7 +70,7 @@ def streamed():
         return 10 * (8 << 30) / took
 
     compare("streaming 8 GiB", "GB/s", 1e-9, 2, ours, lambda: float(output("./gpu-peer", "upload")))
-    print(f"most GPU memory in use: {max(used)} MiB")
+    print(f"most GPU memory in use: {max(used)} MiB", flush=True)
 
 
 def cpu():
@@ -85,7 +85,7 @@ def cpu():
 def memory():
     with open("upload.yaml", "w") as job:
         job.write("arrays: {x: {file: x.npy, shard: true}}\nsteps: [{zero: x}]\n")
-    for mebibytes in 64, 640:
+    for mebibytes in 200, 2000:
         numpy.save("x.npy", numpy.random.default_rng().bit_generator.random_raw(mebibytes << 17))
         began, client = time.perf_counter(), subprocess.Popen([muster, "run", "--device", "cpu", "-f", "upload.yaml"])
         peak = 0
@@ -93,7 +93,7 @@ def memory():
             peak = max(peak, peak_memory(client))
             time.sleep(0.01)
         assert client.returncode == 0
-        print(f"{mebibytes} MiB input: {time.perf_counter() - began:.1f} s, client {peak} MiB, coordinator {peak_memory(coordinator)} MiB")
+        print(f"{mebibytes} MiB input: {time.perf_counter() - began:.1f} s, client {peak} MiB, coordinator {peak_memory(coordinator)} MiB", flush=True)
 
 
 def peak_memory(process):

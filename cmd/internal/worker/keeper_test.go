@@ -82,6 +82,20 @@ func TestStuckKernelIsKilled(t *testing.T) {
 	})
 }
 
+func TestSharersRunSideBySideOnGPUPartitions(t *testing.T) {
+	r := newGPURig(t, 1)
+	share := shape{sms: 16, streams: 2, memory: 20_000, hostMemory: 1 << 20}
+	other := r.start(r.write(waiting), share).awaitPrint()
+	path, want := r.writeStirring(1001, false)
+	streamed := r.start(path, share).expect(want)
+	const replayed = oneInt + "  - {repeat: 50, steps: [{kernel: scale<int>, grid: 1, args: [x, 1, 3]}, {kernel: scale<int>, grid: 1, args: [x, 1, -1]}]}\noutputs: {x: x.csv}"
+	r.start(r.write(replayed), share).expect(map[string]string{"x.csv": "100\n"})
+	other.stop()
+	if other.fail("stopped"); other.pid != streamed.pid {
+		t.Error("the jobs had different workers")
+	}
+}
+
 func TestKilledWorker(t *testing.T) {
 	r := newRig(t, rendezvous.CPU, 1)
 	alone := r.start(r.write(waiting), shape{}).awaitPrint()

@@ -104,10 +104,10 @@ func (r *rig) write(text string, files ...string) string {
 
 // shape is how an attempt runs. The zero shape is one rank with the whole device.
 type shape struct {
-	ranks, nodes, streams int
-	memory, hostMemory    int64
-	checkpoint            blob.Digest
-	env                   []string
+	ranks, nodes, streams, sms int
+	memory, hostMemory         int64
+	checkpoint                 blob.Digest
+	env                        []string
 }
 
 // attempt is a running job. It observes its own ranks, and as a coordinator would, stops them when one fails.
@@ -133,7 +133,7 @@ func (r *rig) start(path string, s shape) *attempt {
 	program, digest, err := plan.Prepare(r.Context(), spec.Kernel, r.store)
 	r.must(err)
 	s.ranks, s.nodes = max(s.ranks, 1), max(s.nodes, 1)
-	gang := rendezvous.Gang{InWorker: true, Share: rendezvous.Share{Memory: s.memory, Streams: s.streams, CPUs: 2}}
+	gang := rendezvous.Gang{InWorker: true, Share: rendezvous.Share{Memory: s.memory, Streams: s.streams, SMs: s.sms, CPUs: 2}}
 	for number := range s.ranks {
 		gang.Ranks = append(gang.Ranks, rendezvous.Place{Node: fmt.Sprint("node", number*s.nodes/s.ranks), Device: r.device})
 	}
