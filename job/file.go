@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -33,7 +34,7 @@ func Load(path string) (*Spec, error) {
 	if err != nil {
 		return nil, &InvalidError{Err: err}
 	}
-	paths := []*string{&spec.Chdir, &spec.Upload}
+	paths := []*string{&spec.Chdir, &spec.Upload, &spec.ArrayArgsFile}
 	for i := range spec.EnvFiles {
 		paths = append(paths, &spec.EnvFiles[i])
 	}
@@ -69,7 +70,7 @@ func parseFile(text []byte) (*Spec, error) {
 	kernelKeys := kernel.keys()
 	keys := append([]fileKey{{"command", spec.readCommand}}, kernelKeys...)
 	for _, setting := range Settings() {
-		keys = append(keys, fileKey{setting.Key, func(node *yaml.Node) error { return spec.readSetting(setting.Key, node) }})
+		keys = append(keys, fileKey{setting.Key, func(node *yaml.Node) error { return spec.readSetting(setting, node) }})
 	}
 	given, err := readKeys(root, keys)
 	if err != nil {
@@ -91,30 +92,42 @@ func (s *Spec) readCommand(node *yaml.Node) error {
 	return listTo(&s.Command)(node)
 }
 
-// readSetting sets each item of a list, and each entry of a map as K=V. Only env and env_file take several.
-func (s *Spec) readSetting(key string, node *yaml.Node) error {
-	if key != "env" && key != "env_file" {
-		value, err := readText(node)
-		if err != nil {
-			return err
-		}
-		return s.Set(key, value)
-	}
-	if key == "env" && node.Kind == yaml.MappingNode {
-		return eachEntry(node, func(name, value *yaml.Node) error {
-			if isNull(value) {
-				return s.Set(key, name.Value)
-			} else if value.Kind != yaml.ScalarNode {
-				return errorAt(value, "the variable %s needs a single value", name.Value)
-			}
-			return s.Set(key, name.Value+"="+value.Value)
-		})
-	}
-	return eachItem(node, func(item *yaml.Node) error {
+// readSetting gives a key what its flag would get: the items of a list, or the entries of a map
+// as K=V, either joined with commas or, for a flag that is repeated, one at a time.
+func (s *Spec) readSetting(setting Setting, node *yaml.Node) (err error) {
+	var values []string
+	add := func(item *yaml.Node) error {
 		value, err := readText(item)
-		if err != nil {
-			return err
+		values = append(values, value)
+		return err
+	}
+	switch key := setting.Key; {
+	case node.Kind == yaml.MappingNode && (key == "env" || key == "on"):
+		values, err = readAssignments(node)
+	case setting.TakesList() || key == "env" || key == "env_file":
+		err = eachItem(node, add)
+	default:
+		err = add(node)
+	}
+	if setting.TakesList() && len(values) > 0 {
+		values = []string{strings.Join(values, ",")}
+	}
+	for i := 0; i < len(values) && err == nil; i++ {
+		err = s.Set(setting.Key, values[i])
+	}
+	return err
+}
+
+// readAssignments gives an entry with no value as just its key.
+func readAssignments(node *yaml.Node) (assignments []string, err error) {
+	err = eachEntry(node, func(name, value *yaml.Node) error {
+		if isNull(value) {
+			assignments = append(assignments, name.Value)
+			return nil
 		}
-		return s.Set(key, value)
+		text, err := readText(value)
+		assignments = append(assignments, name.Value+"="+text)
+		return locate(name, err)
 	})
+	return assignments, err
 }

@@ -79,6 +79,16 @@ func TestLoadCommandJob(t *testing.T) {
 	}
 }
 
+func TestListsMeanWhatTheirFlagsDo(t *testing.T) {
+	got, err := loadText(t, "on: {rack: 1, gpu: h100}\nnodelist: [a, b]\nexclude: c,d\nafter: 7\narray_args: args.txt\n")
+	args, _ := filepath.Abs("args.txt")
+	want := &Spec{}
+	err = errors.Join(err, want.Set("on", "rack=1,gpu=h100"), want.Set("nodelist", "a,b"), want.Set("exclude", "c,d"), want.Set("after", "7"), want.Set("array_args", args))
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
 var brokenFiles = map[string]string{
 	"name: a\nkernals: k.cu\n":                   `job.yaml:2: unknown key "kernals"; did you mean "kernels"?`,
 	"arrays:\n  a: {shap: [1]}\n":                `job.yaml:2: unknown key "shap"; did you mean "shape"?`,
