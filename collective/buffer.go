@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/bits"
 	"unsafe"
 
 	"github.com/muster-gpu/muster/cuda"
@@ -13,9 +14,10 @@ import (
 // Buffer refers to elements in host or device memory. Where a rank has no use for
 // an argument, such as the destination of a Gather away from its root, pass Buffer{}.
 type Buffer struct {
-	host  []byte
-	array cuda.Array
-	elem  dtype.Type
+	host    []byte
+	array   cuda.Array
+	elem    dtype.Type
+	isArray bool
 }
 
 // Host refers to the elements of a slice.
@@ -36,7 +38,7 @@ type DeviceMemory interface {
 // Device refers to the elements of a [cuda.Buffer] or a [cuda.Array].
 func Device[M DeviceMemory](memory M) Buffer {
 	array, _ := memory.Reinterpret(memory.Type()) // Only the zero Array fails, and a call refuses that.
-	return Buffer{array: array, elem: array.Type()}
+	return Buffer{array: array, elem: array.Type(), isArray: true}
 }
 
 // Type returns the type of the elements.
@@ -46,15 +48,15 @@ func (b Buffer) Type() dtype.Type { return b.elem }
 func (b Buffer) Len() int { return b.len() }
 
 func (b *Buffer) len() int {
-	if b.isArray() || !b.elem.Valid() {
+	if b.isArray {
 		return b.array.Len()
 	}
-	return len(b.host) / b.elem.Size()
+	return len(b.host) >> bits.TrailingZeros(uint(b.elem.Size())) // A division would show in a small call.
 }
 
 // Slice returns the elements from lo up to, and not including, hi. Like slicing, it panics if they are out of range.
 func (b Buffer) Slice(lo, hi int) Buffer {
-	if !b.isArray() {
+	if !b.isArray {
 		b.host = b.host[lo*b.elem.Size() : hi*b.elem.Size() : len(b.host)]
 		return b
 	}
@@ -65,13 +67,11 @@ func (b Buffer) Slice(lo, hi int) Buffer {
 	return b
 }
 
-func (b *Buffer) isArray() bool { return b.array.Device() != nil }
-
-func (b *Buffer) onGPU() bool { return b.isArray() && b.array.Device().Context() != 0 }
+func (b *Buffer) onGPU() bool { return b.isArray && b.elem.Valid() && b.array.Device().Context() != 0 }
 
 // bounds returns the addresses of the first byte and of the one past the last.
 func (b *Buffer) bounds() (from, to uintptr) {
-	if b.isArray() {
+	if b.isArray {
 		return b.array.Address(), b.array.Address() + uintptr(b.array.Size())
 	}
 	from = uintptr(unsafe.Pointer(unsafe.SliceData(b.host)))
@@ -87,18 +87,18 @@ func (b *Buffer) prepare(ctx context.Context) error {
 		return errNoBuffer
 	case len(b.host)&(b.elem.Size()-1) != 0:
 		return fmt.Errorf("%d bytes are not a whole number of %v", len(b.host), b.elem)
-	case !b.isArray() || b.onGPU():
+	case !b.isArray || b.onGPU():
 		return nil
 	}
 	return b.array.View(ctx, func(data []byte) error {
-		b.host, b.array = data, cuda.Array{}
+		*b = HostBytes(b.elem, data)
 		return nil
 	})
 }
 
 // prepareBoth prepares two buffers of one call, which must be of one type and in one kind of memory.
 func prepareBoth(ctx context.Context, dst, src *Buffer) error {
-	if err := dst.prepare(ctx); err != nil {
+	if err := dst.prepare(ctx); err != nil || dst == src {
 		return err
 	}
 	if err := src.prepare(ctx); err != nil {
@@ -107,7 +107,7 @@ func prepareBoth(ctx context.Context, dst, src *Buffer) error {
 	if dst.elem != src.elem {
 		return fmt.Errorf("the source holds %v and the destination %v", src.elem, dst.elem)
 	}
-	if dst.isArray() != src.isArray() {
+	if dst.isArray != src.isArray {
 		return errors.New("one buffer is on a GPU and the other on the host")
 	}
 	return nil
@@ -116,6 +116,9 @@ func prepareBoth(ctx context.Context, dst, src *Buffer) error {
 // checkOverlap allows part to be the elements of whole from offset on, or else to lie outside it.
 // No offset is right if it is negative.
 func checkOverlap(whole, part *Buffer, offset int) error {
+	if whole == part {
+		return nil
+	}
 	wholeFrom, wholeTo := whole.bounds()
 	from, to := part.bounds()
 	if max(from, wholeFrom) >= min(to, wholeTo) || offset >= 0 && from == wholeFrom+uintptr(offset*part.elem.Size()) {

@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-gpu/muster/collective/internal/audit"
+	"github.com/muster-gpu/muster/collective/internal/cache"
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/gpu"
 	"github.com/muster-gpu/muster/collective/internal/host"
@@ -36,7 +37,7 @@ type communicator struct {
 	audit        *audit.Auditor
 	stopWatching func()
 
-	calling  sync.Mutex
+	calling  atomic.Uint64 // 1 while a call has the fields below
 	closed   bool
 	failure  error
 	call     call.Call // the one under way; it lives here to stay off the heap
@@ -71,7 +72,7 @@ func (c *Comm) Wait(ctx context.Context) error {
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
-	defer s.calling.Unlock()
+	defer s.end()
 	switch {
 	case c.stream == nil:
 		return nil
@@ -96,7 +97,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	s := c.state
 	choices := make([]int64, 2*c.Size())
 	all, mine := Host(choices), Host([]int64{int64(color), int64(key)})
-	if err := c.run(ctx, call.Call{Kind: call.Split}, &all, &mine); err != nil {
+	if err := c.run(ctx, call.Split, 0, 0, &all, &mine); err != nil {
 		return nil, err
 	}
 	if s.splits++; color < 0 {
@@ -124,11 +125,11 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 // A call that is under way in another goroutine fails.
 func (c *Comm) Close() error {
 	s := c.state
-	if !s.calling.TryLock() {
+	for !s.calling.CompareAndSwap(0, 1) {
 		_ = s.audit.Fail(ErrClosed)
-		s.calling.Lock()
+		time.Sleep(time.Millisecond)
 	}
-	defer s.calling.Unlock()
+	defer s.end()
 	if s.closed {
 		return nil
 	}
@@ -152,9 +153,9 @@ func (c *Comm) Close() error {
 
 var errConcurrent = errors.New("another call on this communicator is under way; give each goroutine its own, from Split")
 
-// begin takes the communicator for one call. Unless it fails, the caller unlocks calling.
+// begin takes the communicator for one call. Unless it fails, the caller must end it.
 func (c *communicator) begin(ctx context.Context) error {
-	if !c.calling.TryLock() {
+	if !c.calling.CompareAndSwap(0, 1) {
 		return errConcurrent
 	}
 	var err error
@@ -168,9 +169,11 @@ func (c *communicator) begin(ctx context.Context) error {
 	default:
 		return nil
 	}
-	c.calling.Unlock()
+	c.end()
 	return err
 }
+
+func (c *communicator) end() { cache.Publish(&c.calling, 0) }
 
 // record enters the collective call under way into the audit and the balance.
 // Rank 0 adds what all the others together take away.

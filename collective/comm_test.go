@@ -44,7 +44,7 @@ func TestWrongArgumentsAreRefusedAndBreakNothing(t *testing.T) {
 			"not in the way that means in place":      c.AllGather(ctx, long, long.Slice(4-4*c.Rank(), 8-4*c.Rank())),
 			"buffer is missing":                       c.Broadcast(ctx, Device(cuda.Array{}), 0),
 			"root is 2":                               c.Broadcast(ctx, long, 2),
-			"root is -1":                              c.Broadcast(ctx, long, 1<<32),
+			"root is 4294967296":                      c.Broadcast(ctx, long, 1<<32),
 			"not a whole number":                      c.Broadcast(ctx, HostBytes(dtype.Int32, make([]byte, 5)), 0),
 			"need a buffer of 6, not 8":               c.ReduceScatter(ctx, floats(3), long, Sum),
 			"use AllToAllV":                           c.AllToAll(ctx, floats(3), floats(3)),

@@ -83,7 +83,7 @@ func (c *communicator) connectAuditors(ctx context.Context) (map[int]net.Conn, e
 
 func (c *communicator) openPaths(ctx context.Context) (err error) {
 	session := c.member.session
-	policy := idle.Policy{Health: c.audit, Crowded: c.member.crowded}
+	policy := &idle.Policy{Health: c.audit, Crowded: c.member.crowded}
 	var nodes []string
 	var places []rendezvous.Place
 	for _, rank := range c.ranks {

@@ -7,87 +7,89 @@ import (
 
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/gpu"
+	"github.com/muster-gpu/muster/collective/internal/reduce"
 )
 
 // Barrier returns once every rank has called it. It does not wait for streams.
 func (c *Comm) Barrier(ctx context.Context) error {
-	return c.run(ctx, call.Call{Kind: call.Barrier}, &Buffer{}, &Buffer{})
+	return c.run(ctx, call.Barrier, 0, 0, &Buffer{}, &Buffer{})
 }
 
 // AllReduce leaves the reduction of every rank's src in every rank's dst, with the same bits
 // on all. In place, dst is src.
 func (c *Comm) AllReduce(ctx context.Context, dst, src Buffer, op Op) error {
-	return c.run(ctx, op.call(call.AllReduce), &dst, &src)
+	return c.run(ctx, call.AllReduce, op, 0, &dst, &src)
 }
 
 // Reduce is like AllReduce, but only root has a dst.
 func (c *Comm) Reduce(ctx context.Context, dst, src Buffer, op Op, root int) error {
-	return c.run(ctx, c.rooted(op.call(call.Reduce), root), &dst, &src)
+	return c.run(ctx, call.Reduce, op, root, &dst, &src)
 }
 
 // Broadcast copies root's buffer to every other rank's.
 func (c *Comm) Broadcast(ctx context.Context, buffer Buffer, root int) error {
-	return c.run(ctx, c.rooted(call.Call{Kind: call.Broadcast}, root), &buffer, &buffer)
+	return c.run(ctx, call.Broadcast, 0, root, &buffer, &buffer)
 }
 
 // AllGather fills dst, which has a block for each rank, with every rank's src.
 // In place, src is this rank's block of dst.
 func (c *Comm) AllGather(ctx context.Context, dst, src Buffer) error {
-	return c.run(ctx, call.Call{Kind: call.AllGather}, &dst, &src)
+	return c.run(ctx, call.AllGather, 0, 0, &dst, &src)
 }
 
 // Gather is like AllGather, but only root has a dst.
 func (c *Comm) Gather(ctx context.Context, dst, src Buffer, root int) error {
-	return c.run(ctx, c.rooted(call.Call{Kind: call.Gather}, root), &dst, &src)
+	return c.run(ctx, call.Gather, 0, root, &dst, &src)
 }
 
 // ReduceScatter reduces every rank's src, which has a block for each rank, and leaves
 // this rank's block of the result in dst. In place, dst is that block of src.
 func (c *Comm) ReduceScatter(ctx context.Context, dst, src Buffer, op Op) error {
-	return c.run(ctx, op.call(call.ReduceScatter), &dst, &src)
+	return c.run(ctx, call.ReduceScatter, op, 0, &dst, &src)
 }
 
 // Scatter gives each rank its block of root's src. In place, root's dst is its block of src.
 func (c *Comm) Scatter(ctx context.Context, dst, src Buffer, root int) error {
-	return c.run(ctx, c.rooted(call.Call{Kind: call.Scatter}, root), &dst, &src)
+	return c.run(ctx, call.Scatter, 0, root, &dst, &src)
 }
 
 // AllToAll sends each block of src to its rank, and fills each block of dst from its rank.
 // In place, dst is src.
 func (c *Comm) AllToAll(ctx context.Context, dst, src Buffer) error {
-	return c.run(ctx, call.Call{Kind: call.AllToAll}, &dst, &src)
+	return c.run(ctx, call.AllToAll, 0, 0, &dst, &src)
 }
 
-// rooted gives what its root. One too large for a Call stays out of range.
-func (c *Comm) rooted(what call.Call, root int) call.Call {
-	if what.Root = int32(root); int(what.Root) != root {
-		what.Root = -1
-	}
-	return what
-}
-
-func (c *Comm) run(ctx context.Context, what call.Call, dst, src *Buffer) error {
+func (c *Comm) run(ctx context.Context, kind call.Kind, op Op, root int, dst, src *Buffer) error {
 	s := c.state
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
-	defer s.calling.Unlock()
-	if s.call = what; what.Kind != call.Barrier {
-		if err := s.describeEven(ctx, dst, src); err != nil {
+	defer s.end()
+	if s.open(kind, op); kind != call.Barrier {
+		if err := s.describeEven(ctx, root, dst, src); err != nil {
 			return s.refusal(err)
 		}
 	}
 	s.record()
 	var err error
-	if dst.isArray() {
+	if dst.isArray {
 		err = s.gpu.Run(ctx, &gpu.Request{Call: s.call, Dst: dst.array, Src: src.array, Stream: c.stream, Hold: s.grouping})
 	} else {
 		err = s.host.Run(ctx, &s.call, dst.host, src.host)
 	}
 	if err != nil {
-		return s.outcome(what.Kind.String(), err)
+		return s.outcome(kind.String(), err)
 	}
 	return nil
+}
+
+// open starts the description of a call.
+func (c *communicator) open(kind call.Kind, op Op) {
+	c.call = call.Call{}
+	c.call.Kind, c.call.Op = kind, reduce.Op(op&^inRankOrder)
+	if op&inRankOrder != 0 {
+		c.call.Flags = call.InRankOrder
+	}
 }
 
 func (c *communicator) refusal(err error) error {
@@ -103,13 +105,12 @@ func (c *communicator) checkRank(role string, rank int) error {
 
 // describe checks what all calls have in common, and fills in the type and the memory.
 // A buffer that this rank has no use for becomes the other one.
-func (c *communicator) describe(ctx context.Context, dst, src *Buffer) error {
-	kind, root := c.call.Kind, int(c.call.Root)
+func (c *communicator) describe(ctx context.Context, root int, dst, src *Buffer) error {
 	if err := c.checkRank("root", root); err != nil {
 		return err
 	}
-	if root != c.rank {
-		switch kind {
+	if c.call.Root = int32(root); root != c.rank {
+		switch c.call.Kind {
 		case call.Reduce, call.Gather, call.GatherV:
 			*dst = *src
 		case call.Scatter, call.ScatterV:
@@ -119,7 +120,7 @@ func (c *communicator) describe(ctx context.Context, dst, src *Buffer) error {
 	if err := prepareBoth(ctx, dst, src); err != nil {
 		return err
 	}
-	if c.call.Type = dst.elem; dst.isArray() {
+	if c.call.Type = dst.elem; dst.isArray {
 		if c.gpu == nil {
 			return errors.New("the buffer is on a GPU, but not every rank has one; ask for them with --gpus-per-node")
 		}
@@ -128,8 +129,8 @@ func (c *communicator) describe(ctx context.Context, dst, src *Buffer) error {
 	return nil
 }
 
-func (c *communicator) describeEven(ctx context.Context, dst, src *Buffer) error {
-	if err := c.describe(ctx, dst, src); err != nil {
+func (c *communicator) describeEven(ctx context.Context, root int, dst, src *Buffer) error {
+	if err := c.describe(ctx, root, dst, src); err != nil {
 		return err
 	}
 	kind, size := c.call.Kind, len(c.ranks)
@@ -137,7 +138,7 @@ func (c *communicator) describeEven(ctx context.Context, dst, src *Buffer) error
 		return fmt.Errorf("%v is not a reduction", c.call.Op)
 	}
 	whole, part, blocks, mine := dst, src, 1, 0
-	switch isRoot := int(c.call.Root) == c.rank; {
+	switch isRoot := root == c.rank; {
 	case kind == call.AllGather, kind == call.Split, kind == call.Gather && isRoot:
 		blocks, mine = size, c.rank
 	case kind == call.ReduceScatter, kind == call.Scatter && isRoot:

@@ -35,14 +35,14 @@ func (c *Comm) transfer(ctx context.Context, buffer *Buffer, peer int, send bool
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
-	defer s.calling.Unlock()
-	s.call = call.Call{Kind: call.Transfer}
+	defer s.end()
+	s.open(call.Transfer, 0)
 	err := s.checkRank("peer", peer)
 	if err == nil && peer == s.rank && !s.grouping {
 		err = errors.New("a rank can send to itself only within a Group")
 	}
 	if err == nil {
-		err = s.describe(ctx, buffer, buffer)
+		err = s.describe(ctx, 0, buffer, buffer)
 	}
 	if err != nil {
 		return s.refusal(err)
@@ -64,7 +64,7 @@ func (c *Comm) Group(ctx context.Context, calls func() error) error {
 	}
 	nested := s.grouping
 	s.grouping = true
-	s.calling.Unlock()
+	s.end()
 	failure := calls()
 	if nested {
 		return failure
@@ -73,7 +73,7 @@ func (c *Comm) Group(ctx context.Context, calls func() error) error {
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
-	defer s.calling.Unlock()
+	defer s.end()
 	if s.grouping = false; failure == nil {
 		failure = s.deliver(ctx, 0, c.stream, false)
 	}
@@ -106,7 +106,7 @@ func (c *communicator) deliver(ctx context.Context, from int, stream *cuda.Strea
 		} else {
 			*c.balance -= m.call.Hash(uint64(m.peer)<<32 | uint64(c.rank))
 		}
-		if m.buffer.isArray() {
+		if m.buffer.isArray {
 			if err := c.gpu.Add(ctx, gpu.Transfer{Peer: m.peer, Send: m.send, Data: m.buffer.array, Call: m.call}, stream); err != nil {
 				return err
 			}

@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/reduce"
 )
 
@@ -37,12 +36,3 @@ func ParseOp(name string) (Op, error) {
 }
 
 func (op Op) String() string { return reduce.Op(op &^ inRankOrder).String() }
-
-// call starts the description of a call that reduces by op.
-func (op Op) call(kind call.Kind) call.Call {
-	c := call.Call{Kind: kind, Op: reduce.Op(op &^ inRankOrder)}
-	if op&inRankOrder != 0 {
-		c.Flags = call.InRankOrder
-	}
-	return c
-}

@@ -9,48 +9,48 @@ import (
 
 // AllGatherV is AllGather with blocks of any size: counts has the elements of each rank's.
 func (c *Comm) AllGatherV(ctx context.Context, dst, src Buffer, counts []int) error {
-	return c.runUneven(ctx, call.Call{Kind: call.AllGatherV}, &dst, &src, counts, nil)
+	return c.runUneven(ctx, call.AllGatherV, 0, &dst, &src, counts, nil)
 }
 
 // GatherV is Gather with blocks of any size: on root, counts has the elements of each rank's.
 func (c *Comm) GatherV(ctx context.Context, dst, src Buffer, counts []int, root int) error {
-	return c.runUneven(ctx, c.rooted(call.Call{Kind: call.GatherV}, root), &dst, &src, counts, nil)
+	return c.runUneven(ctx, call.GatherV, root, &dst, &src, counts, nil)
 }
 
 // ScatterV is Scatter with blocks of any size: on root, counts has the elements of each rank's.
 func (c *Comm) ScatterV(ctx context.Context, dst, src Buffer, counts []int, root int) error {
-	return c.runUneven(ctx, c.rooted(call.Call{Kind: call.ScatterV}, root), &dst, &src, nil, counts)
+	return c.runUneven(ctx, call.ScatterV, root, &dst, &src, nil, counts)
 }
 
 // AllToAllV is AllToAll with blocks of any size: dstCounts has the elements that come from
 // each rank, and srcCounts those that go to each. It does not work in place.
 func (c *Comm) AllToAllV(ctx context.Context, dst, src Buffer, dstCounts, srcCounts []int) error {
-	return c.runUneven(ctx, call.Call{Kind: call.AllToAllV}, &dst, &src, dstCounts, srcCounts)
+	return c.runUneven(ctx, call.AllToAllV, 0, &dst, &src, dstCounts, srcCounts)
 }
 
 // runUneven sends each block as a message, so that its two ends compare its size.
-func (c *Comm) runUneven(ctx context.Context, what call.Call, dst, src *Buffer, dstCounts, srcCounts []int) error {
+func (c *Comm) runUneven(ctx context.Context, kind call.Kind, root int, dst, src *Buffer, dstCounts, srcCounts []int) error {
 	s := c.state
 	if err := s.begin(ctx); err != nil {
 		return err
 	}
-	defer s.calling.Unlock()
-	s.call = what
+	defer s.end()
+	s.open(kind, 0)
 	s.call.Count = call.Uneven
 	held := len(s.messages) // those of a group, which wait for its end
-	if err := s.planUneven(ctx, dst, src, dstCounts, srcCounts); err != nil {
+	if err := s.planUneven(ctx, root, dst, src, dstCounts, srcCounts); err != nil {
 		s.dropMessages(held)
 		return s.refusal(err)
 	}
 	s.record()
-	return s.outcome(what.Kind.String(), s.deliver(ctx, held, c.stream, true))
+	return s.outcome(kind.String(), s.deliver(ctx, held, c.stream, true))
 }
 
-func (c *communicator) planUneven(ctx context.Context, dst, src *Buffer, dstCounts, srcCounts []int) error {
-	if err := c.describe(ctx, dst, src); err != nil {
+func (c *communicator) planUneven(ctx context.Context, root int, dst, src *Buffer, dstCounts, srcCounts []int) error {
+	if err := c.describe(ctx, root, dst, src); err != nil {
 		return err
 	}
-	kind, root := c.call.Kind, int(c.call.Root)
+	kind := c.call.Kind
 	switch kind {
 	case call.AllToAllV:
 		if _, err := c.queueBlocks(src, srcCounts, true); err != nil {

@@ -15,6 +15,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/muster-gpu/muster/collective/internal/cache"
 	"github.com/muster-gpu/muster/collective/internal/call"
 )
 
@@ -48,8 +49,10 @@ type Auditor struct {
 	stop     chan struct{}
 	tasks    sync.WaitGroup
 
+	counted atomic.Uint64
+
 	mu         sync.Mutex
-	made       uint64
+	made       uint64 // calls logged
 	last       call.Call
 	mine       log         // calls not yet sent by rank 0, or not yet compared by another
 	theirs     log         // rank 0's calls not yet compared
@@ -89,18 +92,27 @@ func Start(config Config) *Auditor {
 
 // Record notes a collective call that the rank is about to make, and returns its number.
 func (a *Auditor) Record(c *call.Call) uint64 {
-	a.mu.Lock()
-	a.made++
-	a.last = *c
-	if a.Size > 1 {
-		a.mine.add(c)
+	if *c != a.last {
+		a.mu.Lock()
+		a.catchUp()
+		a.last = *c
+		if len(a.mine) == flushRuns {
+			nudge(a.wake)
+		}
+		a.mu.Unlock()
 	}
-	number, full := a.made, len(a.mine) == flushRuns
-	a.mu.Unlock()
-	if full {
-		nudge(a.wake)
-	}
+	number := a.counted.Load() + 1
+	cache.Publish(&a.counted, number)
 	return number
+}
+
+// catchUp logs the calls that were only counted, all of which are the last one.
+func (a *Auditor) catchUp() {
+	counted := a.counted.Load()
+	if counted > a.made && a.Size > 1 {
+		a.mine.add(&a.last, counted-a.made)
+	}
+	a.made = counted
 }
 
 func nudge(signal chan struct{}) {
@@ -213,6 +225,7 @@ func (a *Auditor) patrol() {
 func (a *Auditor) review() (*message, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.catchUp()
 	a.matched += cancelOut(&a.mine, &a.theirs)
 	if len(a.mine) > 0 && len(a.theirs) > 0 {
 		return nil, fmt.Errorf("%w (call %d)", call.Mismatch(0, a.theirs[0].call, a.Rank, a.mine[0].call), a.matched+1)
@@ -269,6 +282,7 @@ func (a *Auditor) depart(d departure) {
 func (a *Auditor) Leave() error {
 	if len(a.Peers) > 0 {
 		a.mu.Lock()
+		a.catchUp()
 		a.depart(departure{a.Rank, a.made})
 		a.mu.Unlock()
 		nudge(a.wake)

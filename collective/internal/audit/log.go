@@ -17,11 +17,11 @@ const runBytes = call.Size + 8
 // log is a series of calls.
 type log []run
 
-func (l *log) add(c *call.Call) {
+func (l *log) add(c *call.Call, times uint64) {
 	if last := len(*l) - 1; last >= 0 && (*l)[last].call == *c {
-		(*l)[last].times++
+		(*l)[last].times += times
 	} else {
-		*l = append(*l, run{*c, 1})
+		*l = append(*l, run{*c, times})
 	}
 }
 

@@ -82,12 +82,9 @@ func (c *Call) Bytes() []byte { return unsafe.Slice((*byte)(unsafe.Pointer(c)), 
 
 // Hash mixes the call with a salt.
 func (c *Call) Hash(salt uint64) uint64 {
-	words := (*[2]uint64)(unsafe.Pointer(c))
-	return mix(mix(mix(salt)+words[0]) + words[1])
-}
-
-// mix is the finalizer of SplitMix64.
-func mix(x uint64) uint64 {
+	rest := uint64(uint32(c.Root))<<32 | uint64(c.Kind)<<24 | uint64(c.Type)<<16 | uint64(c.Op)<<8 | uint64(c.Flags)
+	// The last steps are the finalizer of SplitMix64.
+	x := salt*0x9e3779b97f4a7c15 + uint64(c.Count)*0xd6e8feb86659fd93 + rest*0xc2b2ae3d27d4eb4f
 	x = (x ^ x>>30) * 0xbf58476d1ce4e5b9
 	x = (x ^ x>>27) * 0x94d049bb133111eb
 	return x ^ x>>31

@@ -35,7 +35,7 @@ type Config struct {
 	Rank     int
 	Places   []rendezvous.Place
 	InWorker bool
-	Policy   idle.Policy
+	Policy   *idle.Policy
 	Audit    *audit.Auditor
 	Host     *host.Comm
 	Device   func() (*cuda.Device, error)

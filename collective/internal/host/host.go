@@ -20,7 +20,7 @@ import (
 type Config struct {
 	Rank   int
 	Nodes  []string // the node of each rank
-	Policy idle.Policy
+	Policy *idle.Policy
 	// Dial connects to a rank of another node.
 	Dial func(ctx context.Context, rank int) (*tcp.Socket, error)
 	// Map returns memory that is shared by the given number of ranks of this node.

@@ -17,8 +17,11 @@ const (
 	// Waking from sleep takes tens of microseconds. With less patience than a few of
 	// those, two ranks that have once slept keep putting each other back to sleep.
 	patience = 500 * time.Microsecond
-	// Past this the peer is more likely waiting for this core than running on another.
-	yieldAfter = 30 * time.Microsecond
+	// When spins keep failing, the peer is likely waiting for this very core. The rank
+	// then spins only briefly, but for an occasional try at full patience.
+	briefPatience  = 5 * time.Microsecond
+	failuresAtMost = 2
+	tryAgainEvery  = 64
 
 	pausesPerClock = 16
 )
@@ -33,48 +36,66 @@ type Health interface {
 	Gone(rank int) error
 }
 
-// Policy is how the ranks of one communicator wait.
+// Policy is how one rank of one communicator waits.
 type Policy struct {
 	Health Health
 	// Crowded says that ranks outnumber cores, so that spinning only keeps a peer from running.
 	Crowded bool
+
+	failures int  // spins in a row that ended in sleep
+	slept    bool // whether the last one did
 }
 
 // Err returns why no wait should go on, or nil.
-func (p Policy) Err(ctx context.Context) error {
+func (p *Policy) Err(ctx context.Context) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return p.Health.Err()
 }
 
+func (p *Policy) nextPatience() time.Duration {
+	if !p.slept {
+		p.failures = 0
+	}
+	p.slept = false
+	if !p.Crowded && p.failures >= failuresAtMost && p.failures%tryAgainEvery != 0 {
+		return briefPatience
+	}
+	return patience
+}
+
 // Spinner is the state of one wait. Its zero value starts a wait.
 type Spinner struct {
-	pauses int
-	start  time.Duration
-	tired  bool
+	pauses          int
+	start, patience time.Duration
+	tired           bool
 }
 
 // Spin pauses for a moment. Once it returns false, the caller should sleep.
-func (s *Spinner) Spin(p Policy) bool {
+func (s *Spinner) Spin(p *Policy) bool {
 	if s.tired {
 		return false
 	}
-	if s.pauses++; !p.Crowded && s.pauses%pausesPerClock != 0 {
-		pause()
+	if s.pauses++; s.pauses == 1 {
+		s.patience = p.nextPatience()
+	}
+	if p.Crowded {
+		// With cores to spare this would do harm: two ranks that land on one core would take
+		// turns there for a long time, whereas one that sleeps is woken on an idle core.
+		runtime.Gosched()
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	} else if pause(); s.pauses%pausesPerClock != 0 {
 		return true
 	}
 	now := time.Since(epoch)
 	if s.start == 0 {
 		s.start = now
 	}
-	if p.Crowded {
-		runtime.Gosched() // Otherwise this would only move the rank to a core with a cold cache.
+	if now-s.start > s.patience {
+		s.tired, p.slept = true, true
+		p.failures++
 	}
-	if p.Crowded || now-s.start > yieldAfter {
-		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
-	}
-	s.tired = now-s.start > patience
 	return true
 }
 

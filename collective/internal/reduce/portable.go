@@ -75,6 +75,17 @@ func fold[T number](op Op, total, next []T) {
 }
 
 func native[T number](op Op, dst []byte, sources [][]byte, offset int) {
+	if out := view[T](dst[offset:]); len(out) <= 4 && op == Sum {
+		// Setting up a block would take longer than the few sums that most small calls are.
+		for i := range out {
+			total := view[T](sources[0][offset:])[i]
+			for _, source := range sources[1:] {
+				total += view[T](source[offset:])[i]
+			}
+			out[i] = total
+		}
+		return
+	}
 	var block [blockLength]T
 	for offset < len(dst) {
 		total := block[:copy(block[:], view[T](sources[0][offset:]))]

@@ -12,8 +12,11 @@ import (
 
 // A rank's bell is zero while it is awake. Asleep, it holds 1 + the rank it waits for, or anyRank.
 // The sleeper sets its bell and then looks again; the writer writes and then looks at the
-// bells. Both use sequentially consistent atomics, so one of them sees the other.
+// bells. What it has published may still be on its way then, so the sleeper lingers for
+// longer than that takes. Should both miss even so, the sleeper is one nap late.
 const (
+	lingerLoads = 4000
+
 	anyRank = ^uint32(0)
 
 	futexWait = 0
@@ -66,8 +69,10 @@ func (g *Group) sleepUntil(ctx context.Context, peer int, word *atomic.Uint64, s
 		// What a peer wrote before it left still counts, so look at the word last.
 		gone := g.policy.Health.Gone(g.members[peer])
 		g.bells[g.me].Store(uint32(peer) + 1)
-		if word.Load() >= step {
-			return nil
+		for range lingerLoads {
+			if word.Load() >= step {
+				return nil
+			}
 		}
 		if err := g.policy.Err(ctx); err != nil {
 			return err

@@ -3,6 +3,7 @@ package shm
 import (
 	"context"
 
+	"github.com/muster-gpu/muster/collective/internal/cache"
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/reduce"
 )
@@ -150,6 +151,7 @@ func (g *Group) ReduceScatter(ctx context.Context, c *call.Call, dst, src []byte
 
 // Broadcast copies root's data to every rank's.
 func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root int) error {
+	cold := len(data) >= coldBytes
 	for more := true; more; {
 		piece := data[:min(pieceBytes, len(data))]
 		at := g.begin(len(piece), bufferCount)
@@ -164,7 +166,9 @@ func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root i
 			if err := g.receive(ctx, c, root); err != nil {
 				return err
 			}
-			copy(piece, g.data(root, at))
+			// A root runs ahead, so its next note is likely there already.
+			cache.PrefetchToRead(&g.desks[root].notes[(g.step+1)%noteCount].step)
+			reduce.Copy(piece, g.data(root, at)[:len(piece)], cold)
 		}
 		data = data[len(piece):]
 		more = len(data) > 0

@@ -51,7 +51,7 @@ type desk struct {
 type Group struct {
 	me      int
 	members []int // the communicator's number for each rank
-	policy  idle.Policy
+	policy  *idle.Policy
 
 	bells []atomic.Uint32
 	desks []desk
@@ -72,7 +72,7 @@ func Size(ranks int) int {
 }
 
 // New joins the Group in memory, which is zero before the first rank does so.
-func New(memory []byte, me int, members []int, policy idle.Policy) *Group {
+func New(memory []byte, me int, members []int, policy *idle.Policy) *Group {
 	ranks := len(members)
 	desks := memory[bellBytes(ranks):]
 	return &Group{

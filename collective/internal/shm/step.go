@@ -3,6 +3,7 @@ package shm
 import (
 	"context"
 
+	"github.com/muster-gpu/muster/collective/internal/cache"
 	"github.com/muster-gpu/muster/collective/internal/call"
 )
 
@@ -69,7 +70,9 @@ func (g *Group) settle(ctx context.Context, step uint64) error {
 func (g *Group) post(c *call.Call) {
 	mine := &g.desks[g.me].notes[g.step%noteCount]
 	mine.call = *c
-	mine.step.Store(g.step)
+	cache.Publish(&mine.step, g.step)
+	// Readers still share the line of the next note, from its last use.
+	cache.PrefetchToWrite(&g.desks[g.me].notes[(g.step+1)%noteCount].step)
 	g.ring()
 }
 
@@ -102,7 +105,7 @@ func (g *Group) receiveAll(ctx context.Context, c *call.Call) error {
 // finish ends the step. Looking at the context here makes a long call honour it even if it never waits.
 func (g *Group) finish(ctx context.Context, more bool) error {
 	g.sources[g.me] = nil // The caller's buffer may be large.
-	g.desks[g.me].finished.Store(g.step)
+	cache.Publish(&g.desks[g.me].finished.Uint64, g.step)
 	g.ring()
 	if more {
 		return g.policy.Err(ctx)
