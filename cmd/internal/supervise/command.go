@@ -43,7 +43,7 @@ func (c command) start(files []uintptr) (int, rank.Exit) {
 	attributes := &syscall.ProcAttr{
 		Dir: c.Dir, Env: lastValues(c.Env), Files: files,
 		// With a group of its own, a rank's "kill 0" reaches neither its peers nor the supervisor.
-		Sys: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+		Sys: &syscall.SysProcAttr{Setpgid: !c.Terminal, Setsid: c.Terminal, Setctty: c.Terminal, Pdeathsig: syscall.SIGKILL},
 	}
 	pid, err := syscall.ForkExec(program, c.Args, attributes)
 	// A file that the node has just written stays busy until a child that it forked meanwhile has called exec.

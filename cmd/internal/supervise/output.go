@@ -17,13 +17,14 @@ import (
 type output struct {
 	rank     int
 	observer rank.Observer
-	pipes    [2]*os.File
+	pipes    []*os.File    // stdout, then stderr
+	drain    time.Duration // how long the pipes get to reach their end
 	starting sync.Once
 	copying  sync.WaitGroup
 }
 
 func newOutput(number int, observer rank.Observer) (_ *output, writers [2]*os.File, err error) {
-	o := &output{rank: number, observer: observer}
+	o := &output{rank: number, observer: observer, pipes: make([]*os.File, len(writers))}
 	for i := range o.pipes {
 		if o.pipes[i], writers[i], err = os.Pipe(); err != nil {
 			o.close()
@@ -34,10 +35,16 @@ func newOutput(number int, observer rank.Observer) (_ *output, writers [2]*os.Fi
 	return o, writers, nil
 }
 
+// terminalOutput reads a terminal's master. Unlike a pipe, it cannot say how much is still on its way.
+func terminalOutput(number int, observer rank.Observer, master *os.File) *output {
+	return &output{rank: number, observer: observer, pipes: []*os.File{master}, drain: linger}
+}
+
 func (o *output) start() {
 	o.starting.Do(func() {
-		o.copying.Go(func() { o.copy(o.pipes[0], rank.Stdout) })
-		o.copying.Go(func() { o.copy(o.pipes[1], rank.Stderr) })
+		for i, pipe := range o.pipes {
+			o.copying.Go(func() { o.copy(pipe, rank.Stdout+rank.Stream(i)) })
+		}
 	})
 }
 
@@ -46,7 +53,7 @@ func (o *output) start() {
 func (o *output) finish() {
 	o.start()
 	for _, pipe := range o.pipes {
-		_ = pipe.SetReadDeadline(time.Now())
+		_ = pipe.SetReadDeadline(time.Now().Add(o.drain))
 	}
 	o.copying.Wait()
 	o.close()

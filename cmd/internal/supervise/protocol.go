@@ -27,6 +27,7 @@ type launch struct {
 type command struct {
 	Args, Env []string
 	Dir, Path string
+	Terminal  bool
 }
 
 type order struct {

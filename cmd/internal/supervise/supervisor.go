@@ -40,6 +40,9 @@ type Process struct {
 	Path string
 	// Stdin is /dev/null if nil. The caller may close it once Start returns.
 	Stdin *os.File
+	// Terminal is the master of the terminal that Stdin is. The rank then has it as its controlling
+	// terminal and writes to it, which arrives as Stdout. The Supervisor closes it.
+	Terminal *os.File
 }
 
 // Supervisor is the node's handle on a supervisor process. Its methods are safe for
@@ -90,7 +93,7 @@ func (s *Supervisor) start(processes []Process) error {
 	s.mark = setMark(s.child.Process.Pid)
 	message := launch{Grace: s.grace}
 	for _, p := range processes {
-		message.Commands = append(message.Commands, command{Args: p.Args, Env: p.Env, Dir: p.Dir, Path: p.Path})
+		message.Commands = append(message.Commands, command{Args: p.Args, Env: p.Env, Dir: p.Dir, Path: p.Path, Terminal: p.Terminal != nil})
 	}
 	if err := s.control.SetWriteDeadline(time.Now().Add(launchTimeout)); err != nil {
 		return err
@@ -119,6 +122,11 @@ func (s *Supervisor) spawn(processes []Process) error {
 	}
 	lent = append(lent, null)
 	for _, p := range processes {
+		if p.Terminal != nil {
+			s.ranks = append(s.ranks, &watchedRank{number: p.Rank, output: terminalOutput(p.Rank, s.observer, p.Terminal)})
+			inherited = append(inherited, p.Stdin, p.Stdin, p.Stdin)
+			continue
+		}
 		out, writers, err := newOutput(p.Rank, s.observer)
 		if err != nil {
 			return err
