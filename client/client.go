@@ -7,6 +7,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -106,17 +107,19 @@ func (c *Client) Close() {
 	}
 }
 
+var errSilent = errors.New("the coordinator has not answered")
+
 // persist repeats try while the coordinator does not answer, for at most limit.
 func persist(ctx context.Context, limit time.Duration, try func(context.Context) error) error {
 	for start := time.Now(); ; {
 		tryCtx, cancel := context.WithTimeout(ctx, callTimeout)
 		err := try(tryCtx)
 		cancel()
-		if err == nil || !store.Unreachable(err) {
+		if err == nil || !store.Unreachable(err) && !errors.Is(err, wire.ErrNotNow) {
 			return err
 		}
 		if time.Since(start) > limit {
-			return fmt.Errorf("the coordinator has not answered for %s; see whether it is running, and its log: %w", limit, err)
+			return fmt.Errorf("%w for %s; see whether it is running, and its log: %w", errSilent, limit, err)
 		}
 		select {
 		case <-ctx.Done():

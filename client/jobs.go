@@ -84,7 +84,7 @@ func (c *Client) Cancel(ctx context.Context, id string, options CancelOptions) (
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	return call(ctx, c, patience, wire.Cancel, &wire.Cancellation{Job: id, User: currentUser(), Force: options.Force, Kill: options.Kill})
+	return call(ctx, c, patience, wire.Cancel, &wire.Cancellation{Job: id, User: User(), Force: options.Force, Kill: options.Kill})
 }
 
 // Filter picks jobs. The zero Filter picks everyone's queued and running ones.

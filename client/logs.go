@@ -8,11 +8,13 @@ import (
 
 	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
 )
 
 // Output is bytes that a rank wrote, exactly as written: not necessarily whole lines, nor valid UTF-8.
 // Each rank's stream comes in order.
 type Output struct {
+	Job     string // for an array, the element
 	Attempt int
 	Rank    int
 	Size    int // the number of ranks in the attempt
@@ -23,10 +25,11 @@ type Output struct {
 // Logs yields what a job's ranks have written so far, over all its attempts.
 func (c *Client) Logs(ctx context.Context, id string) iter.Seq2[Output, error] {
 	return untilError(func(yield func(Output) bool) error {
-		if _, err := c.Status(ctx, id); err != nil {
+		status, err := c.Status(ctx, id)
+		if err != nil {
 			return err
 		}
-		_, err := drain(ctx, c.logs.ReadLog(id), patience, yield)
+		_, err = drain(ctx, c.logs.ReadLog(logOf(status)), patience, yield)
 		return err
 	})
 }
@@ -37,17 +40,20 @@ func (c *Client) Follow(ctx context.Context, id string) iter.Seq2[Output, error]
 		if err := checkID(id); err != nil {
 			return err
 		}
-		changes, err := c.listen(wire.StatusChanged(id), store.LogGrew(id))
+		changes, err := c.listen(wire.StatusChanged(id), store.LogGrew(id), store.LogGrew(store.ElementsOf(id)))
 		if err != nil {
 			return err
 		}
 		defer changes.close()
-		reader := c.logs.ReadLog(id)
+		var reader *store.LogReader
 		for {
 			// A job ends only once its log is stored, so what is read after its end is all there is.
 			detail, err := c.detail(ctx, id, watchPatience)
 			if err != nil {
 				return err
+			}
+			if reader == nil {
+				reader = c.logs.ReadLog(logOf(&detail.Status))
 			}
 			if more, err := drain(ctx, reader, watchPatience, yield); !more || detail.Status.State.Ended() {
 				return err
@@ -57,6 +63,13 @@ func (c *Client) Follow(ctx context.Context, id string) iter.Seq2[Output, error]
 			}
 		}
 	})
+}
+
+func logOf(status *job.Status) string {
+	if status.Array != nil {
+		return store.ElementsOf(status.ID)
+	}
+	return status.ID
 }
 
 // drain yields all that the store has now. It reports whether the caller wants more.
@@ -72,7 +85,7 @@ func drain(ctx context.Context, reader *store.LogReader, limit time.Duration, yi
 			return err == nil, err
 		}
 		for _, chunk := range batch.Chunks {
-			output := Output{Attempt: batch.Attempt, Rank: chunk.Rank, Size: batch.Size, Stderr: true}
+			output := Output{Job: batch.Job, Attempt: batch.Attempt, Rank: chunk.Rank, Size: batch.Size, Stderr: true}
 			if gap {
 				gap, output.Data = false, fmt.Appendf(nil, "muster: earlier output of node %s was dropped to make room in the log store\n", batch.Node)
 				if !yield(output) {

@@ -4,16 +4,31 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"path/filepath"
+	"strconv"
 
 	"github.com/muster-gpu/muster/internal/plan"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/tree"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
 
-// Fetch writes the outputs of a kernel job that has succeeded under dir, each whole or not at all, and returns their paths.
+// Fetch writes the outputs of a job that has ended under dir, each file whole or not at all, and returns their paths.
+//
+// A kernel job's are the files that it names, if it succeeded. A command's are a folder rank-N for each rank of
+// its last attempt that left anything in MUSTER_OUTPUT_DIR, however it ended. An array has a folder for each element.
 func (c *Client) Fetch(ctx context.Context, id, dir string) ([]string, error) {
-	detail, files, err := c.results(ctx, id, job.KernelJob)
+	detail, err := c.ended(ctx, id)
+	switch {
+	case err != nil:
+		return nil, err
+	case detail.Status.Array != nil:
+		return c.fetchElements(ctx, id, dir)
+	case detail.Status.Kind == job.CommandJob:
+		return c.fetchFolders(ctx, detail, dir)
+	}
+	files, err := c.resultsOf(ctx, detail, job.KernelJob)
 	if err != nil {
 		return nil, err
 	}
@@ -24,31 +39,64 @@ func (c *Client) Fetch(ctx context.Context, id, dir string) ([]string, error) {
 	return program.WriteOutputs(ctx, files, detail.Results, dir)
 }
 
+func (c *Client) fetchElements(ctx context.Context, id, dir string) (paths []string, err error) {
+	elements, err := c.Elements(ctx, id)
+	for i := 0; err == nil && i < len(elements); i++ {
+		var more []string
+		if err = checkID(elements[i].ID); err == nil {
+			more, err = c.Fetch(ctx, elements[i].ID, filepath.Join(dir, elements[i].ID))
+		}
+		paths = append(paths, more...)
+	}
+	return paths, err
+}
+
+func (c *Client) fetchFolders(ctx context.Context, detail *wire.JobDetail, dir string) (paths []string, _ error) {
+	for rank, result := range detail.Results {
+		if result == "" {
+			continue
+		}
+		folder := filepath.Join(dir, "rank-"+strconv.Itoa(rank))
+		files, err := c.files(ctx)
+		if err == nil {
+			err = tree.Unpack(ctx, files, result, folder)
+		}
+		if err != nil {
+			return paths, err
+		}
+		paths = append(paths, folder)
+	}
+	return paths, nil
+}
+
 // BenchReport returns the report of a benchmark that has succeeded. It decodes into a bench.Report.
 func (c *Client) BenchReport(ctx context.Context, id string) (json.RawMessage, error) {
-	detail, files, err := c.results(ctx, id, job.BenchJob)
+	detail, err := c.ended(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	if len(detail.Results) == 0 {
-		return nil, fmt.Errorf("job %s left no report", id)
+	files, err := c.resultsOf(ctx, detail, job.BenchJob)
+	if err != nil {
+		return nil, err
 	}
 	return files.Get(ctx, detail.Results[0])
 }
 
-func (c *Client) results(ctx context.Context, id string, kind job.Kind) (*wire.JobDetail, *store.Store, error) {
+func (c *Client) ended(ctx context.Context, id string) (*wire.JobDetail, error) {
 	detail, err := c.detail(ctx, id, patience)
-	if err != nil {
-		return nil, nil, err
+	if err == nil && !detail.Status.State.Ended() {
+		return nil, fmt.Errorf("job %s is still %s; `muster wait %s` waits for it", id, detail.Status.State, id)
 	}
+	return detail, err
+}
+
+// resultsOf returns the store that has the results of a job of that kind, if it succeeded.
+func (c *Client) resultsOf(ctx context.Context, detail *wire.JobDetail, kind job.Kind) (*store.Store, error) {
 	switch status := &detail.Status; {
 	case status.Kind != kind:
-		return nil, nil, &job.InvalidError{Err: fmt.Errorf("job %s is a %s job, and only a %s job has such results", id, status.Kind, kind)}
-	case !status.State.Ended():
-		return nil, nil, fmt.Errorf("job %s is still %s; `muster wait %s` waits for it", id, status.State, id)
-	case status.State != job.Succeeded:
-		return nil, nil, fmt.Errorf("job %s has no results: it %s", id, map[job.State]string{job.Failed: "failed", job.Cancelled: "was cancelled"}[status.State])
+		return nil, &job.InvalidError{Err: fmt.Errorf("job %s is a %s job, which has no such results; `muster logs %s` shows its output", status.ID, status.Kind, status.ID)}
+	case status.State != job.Succeeded || len(detail.Results) == 0:
+		return nil, fmt.Errorf("job %s has no results: its state is %s", status.ID, status.State)
 	}
-	files, err := c.files(ctx)
-	return detail, files, err
+	return c.files(ctx)
 }

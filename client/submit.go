@@ -4,41 +4,50 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/user"
 	"path/filepath"
-	"slices"
 	"strconv"
-	"strings"
 
+	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/plan"
+	"github.com/muster-gpu/muster/internal/tree"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
 
-// Submit queues a job, and returns once it is on the coordinator's disk. For a kernel job
-// it first checks and uploads the files. However often the request is retried, it makes one job.
+// Submit queues a job, and returns once it is on the coordinator's disk. It first
+// checks and sends the job's files. However often the request is retried, it makes one job.
 func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error) {
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	submission := wire.Submission{Nonce: rand.Text(), User: currentUser(), Work: wire.Work{Spec: *spec}}
+	submission := wire.Submission{Nonce: rand.Text(), User: User(), Work: wire.Work{Spec: *spec}}
 	work := &submission.Work
-	work.Spec.Kernel, work.Spec.Env = nil, nil
-	var err error
+	work.Spec.Kernel, work.Spec.Env, work.Spec.EnvFiles = nil, nil, nil
+	err := readArrayArgs(&work.Spec)
+	if err != nil {
+		return nil, err
+	}
 	if submission.Env, err = environmentOf(spec); err != nil {
 		return nil, err
 	}
 	switch {
 	case spec.Kernel != nil:
 		work.Spec.Name = cmp.Or(spec.Name, "kernel")
-		err = c.upload(ctx, spec, work)
+		err = c.uploadKernel(ctx, spec, work)
 	case spec.Bench != nil:
 		work.Spec.Name = cmp.Or(spec.Name, spec.Bench.Collective)
 	default:
 		work.Spec.Name = cmp.Or(spec.Name, nameOf(spec.Command[0]))
-		work.Spec.Chdir, err = filepath.Abs(spec.Chdir)
+		if spec.Upload == "" {
+			work.Spec.Chdir, err = filepath.Abs(spec.Chdir)
+		} else {
+			work.Upload, err = c.uploadDir(ctx, spec.Upload)
+		}
 	}
 	if err == nil {
 		err = submission.Validate() // before it is sent: it may be too large to send
@@ -49,7 +58,7 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 	return call(ctx, c, patience, wire.Submit, &submission)
 }
 
-func (c *Client) upload(ctx context.Context, spec *job.Spec, work *wire.Work) error {
+func (c *Client) uploadKernel(ctx context.Context, spec *job.Spec, work *wire.Work) error {
 	files, err := c.files(ctx)
 	if err != nil {
 		return err
@@ -63,40 +72,35 @@ func (c *Client) upload(ctx context.Context, spec *job.Spec, work *wire.Work) er
 	return err
 }
 
+// maxUpload keeps a data set from being sent along with the code by accident.
+const maxUpload = 1 << 30
+
+func (c *Client) uploadDir(ctx context.Context, dir string) (blob.Digest, error) {
+	listing, err := tree.Scan(dir, tree.Options{Ignore: true, Limit: maxUpload})
+	if err == nil && len(listing.Skipped) > 0 {
+		err = listing.Skipped[0]
+	}
+	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
+		return "", &job.InvalidError{Err: fmt.Errorf("--upload %s: %w", dir, err)}
+	} else if err != nil {
+		return "", &job.InvalidError{Err: fmt.Errorf("--upload %s: %w; list what the job does not need in .musterignore", dir, err)}
+	}
+	files, err := c.files(ctx)
+	if err != nil {
+		return "", err
+	}
+	report, _ := ctx.Value(progressKey{}).(func(done, total int64))
+	return listing.Pack(ctx, files, report)
+}
+
 // nameOf names a job after its command.
 func nameOf(command string) string {
 	quoted := strconv.QuoteToGraphic(filepath.Base(command))
 	return wire.Clip(quoted[1:len(quoted)-1], 60)
 }
 
-// environmentOf returns the variables that a job's ranks take from this process and from Env.
-func environmentOf(spec *job.Spec) ([]string, error) {
-	var env []string
-	if !spec.ExportNone {
-		env = slices.DeleteFunc(os.Environ(), func(variable string) bool {
-			name, _, _ := strings.Cut(variable, "=")
-			// Ranks that are not the user's processes have no use for the rest, which may hold secrets.
-			return !wire.Inheritable(name) || len(spec.Command) == 0 && !strings.HasPrefix(name, "NCCL_")
-		})
-	}
-	for _, variable := range spec.Env {
-		name, _, hasValue := strings.Cut(variable, "=")
-		value, isSet := os.LookupEnv(name)
-		switch {
-		case name == wire.TokenVariable:
-			return nil, &job.InvalidError{Err: fmt.Errorf("--env %s: ranks never hold the cluster's token", name)}
-		case hasValue:
-			env = append(env, variable)
-		case isSet:
-			env = append(env, name+"="+value)
-		default:
-			return nil, &job.InvalidError{Err: fmt.Errorf("--env %s: it is not set here; give it a value with %s=VALUE", name, name)}
-		}
-	}
-	return env, nil
-}
-
-func currentUser() string {
+// User returns the name under which this process submits jobs: its login.
+func User() string {
 	if account, err := user.Current(); err == nil && wire.ValidUser(account.Username) {
 		return account.Username
 	}

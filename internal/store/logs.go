@@ -2,6 +2,7 @@ package store
 
 import (
 	"context"
+	"strings"
 
 	"github.com/muster-gpu/muster/internal/wire"
 )
@@ -13,6 +14,7 @@ const MaxLogBatch = 512 << 10
 
 // LogBatch is a run of one node's output for one attempt.
 type LogBatch struct {
+	Job     string `json:"-"` // filled in by a LogReader
 	Attempt int    `json:"attempt"`
 	Node    string `json:"node"`
 	Size    int    `json:"size"` // of the attempt's gang
@@ -51,9 +53,12 @@ type LogReader struct {
 }
 
 type logSource struct {
-	attempt int
-	node    string
+	job, node string
+	attempt   int
 }
+
+// ElementsOf stands for all of an array's elements, as the job of ReadLog or LogGrew.
+func ElementsOf(arrayID string) string { return arrayID + ".*" }
 
 // ReadLog returns a reader of a job's log.
 func (s *Store) ReadLog(jobID string) *LogReader {
@@ -73,7 +78,8 @@ func (r *LogReader) Next(ctx context.Context) (batch *LogBatch, gap bool, err er
 			return nil, false, err
 		}
 		r.after = msg.Sequence
-		source := logSource{batch.Attempt, batch.Node}
+		batch.Job = strings.TrimPrefix(msg.Subject, logPrefix)
+		source := logSource{batch.Job, batch.Node, batch.Attempt}
 		if expected := r.next[source]; batch.Index >= expected {
 			r.next[source] = batch.Index + 1
 			return &batch, batch.Index > expected, nil

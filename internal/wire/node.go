@@ -179,8 +179,7 @@ type Lookup struct {
 	Key     string    `json:"key"`
 }
 
-// Value answers a Lookup. Unless it is Found, the caller asks again.
+// Value answers a Lookup.
 type Value struct {
-	Found bool   `json:"found"`
-	Data  []byte `json:"data"`
+	Data []byte `json:"data"`
 }

@@ -37,6 +37,7 @@ type envelope[T any] struct {
 	Body     *T     `json:"body"`
 	Error    string `json:"error"`
 	Invalid  bool   `json:"invalid"` // Error is a job.InvalidError
+	NotNow   bool   `json:"not_now"` // Error is ErrNotNow
 }
 
 // Topic is a subject on which messages of type T are published.
@@ -58,6 +59,9 @@ func (t Topic[T]) Subscribe(conn *nats.Conn, handle func(*T, error)) (*nats.Subs
 
 // Method is a subject on which a request of type Q is answered by an A.
 type Method[Q, A any] string
+
+// ErrNotNow is the answer of a receiver that is not ready. The caller should ask again.
+var ErrNotNow = errors.New("the node is not ready for that yet")
 
 // RemoteError is a request's refusal by its receiver. Any other error of Call means that no answer came.
 type RemoteError struct{ Message string }
@@ -100,7 +104,7 @@ func seal[T any](body *T, failure error) ([]byte, error) {
 	sealed := envelope[T]{Protocol: Protocol, Body: body}
 	if failure != nil {
 		_, sealed.Invalid = errors.AsType[*job.InvalidError](failure)
-		sealed.Error = failure.Error()
+		sealed.Error, sealed.NotNow = failure.Error(), errors.Is(failure, ErrNotNow)
 	}
 	return codec.Marshal(&sealed)
 }
@@ -113,6 +117,8 @@ func open[T any](data []byte) (*T, error) {
 		return nil, err
 	case header.Protocol != Protocol:
 		return nil, &RemoteError{CheckProtocol(header.Protocol).Error()}
+	case header.NotNow:
+		return nil, ErrNotNow
 	case header.Invalid:
 		return nil, &job.InvalidError{Err: &RemoteError{header.Error}}
 	case header.Error != "":

@@ -23,10 +23,11 @@ const killPatience = 10 * time.Second
 type attachment struct {
 	client *client.Client
 	launch *launch
+	spec   *job.Spec
 	job    *job.Status // as last heard
 }
 
-// follow shows the job until it ends, and returns its failure. The first context cancels the job, and the second kills it.
+// follow shows the job until it ends. The first context cancels the job, and the second kills it.
 func (a *attachment) follow(interrupted, hurried context.Context) error {
 	ctx, leave := context.WithCancelCause(context.Background())
 	defer leave(nil)
@@ -44,18 +45,23 @@ func (a *attachment) follow(interrupted, hurried context.Context) error {
 		}
 	})()
 
-	printer := newOutputPrinter(os.Stdout, os.Stderr)
-	printer.bare = a.job.Kind == job.BenchJob
+	printer := newOutputPrinter(os.Stdout, os.Stderr, a.job)
+	printer.terminal = a.spec.PTY
 	if a.launch.mute {
 		printer.stdout = io.Discard
 	}
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return printer.printAll(a.client.Follow(groupCtx, id)) })
 	group.Go(func() error { return a.narrate(groupCtx) })
+	if a.spec.Stdin || a.spec.PTY {
+		input, restore := userInput(groupCtx, a.spec.PTY)
+		defer restore()
+		group.Go(func() error { return a.client.Feed(groupCtx, id, input) })
+	}
 	err := group.Wait()
 	switch {
 	case err == nil:
-		return outcome(a.job)
+		return nil
 	case a.launch.local > 0 && errors.Is(err, syscall.EPIPE):
 		return &exitError{code: 128 + int(syscall.SIGPIPE)}
 	case a.launch.local > 0:

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -39,11 +40,11 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 			if !changed("minbytes") {
 				config.MinBytes = min(config.MinBytes, config.MaxBytes)
 			}
-			return options.run(&job.Spec{Bench: &config}, func(ctx context.Context, c *client.Client, id string) error {
-				if !options.mute {
+			return options.run(&job.Spec{Bench: &config}, func(ctx context.Context, c *client.Client, ended *job.Status) error {
+				if !options.mute || ended.State != job.Succeeded {
 					return nil
 				}
-				report, err := c.BenchReport(ctx, id)
+				report, err := c.BenchReport(ctx, ended.ID)
 				if err != nil {
 					return err
 				}
@@ -64,6 +65,8 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 	flags.IntVarP(&config.Checks, "check", "c", config.Checks, "check the results of `N` calls at each size")
 	flags.BoolVar(&options.mute, "json", false, "print JSON")
 	flags.BoolVar(&options.detach, "detach", false, "print the job's id and return; its log will hold the table")
-	options.register(flags, map[string]string{"nnodes": "N"}, func(key string) bool { return key != "chdir" })
+	options.register(flags, map[string]string{"nnodes": "N"}, func(key string) bool {
+		return !slices.Contains([]string{"chdir", "upload", "pty", "jax", "virtual_local_rank", "array", "array_args"}, key)
+	})
 	return verb
 }

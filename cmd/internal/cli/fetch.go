@@ -11,25 +11,31 @@ import (
 func fetchCommand() *cobra.Command {
 	verb := &cobra.Command{
 		Use:     "fetch JOB",
-		Short:   "Write the outputs of a kernel job that has succeeded",
+		Short:   "Bring back the outputs of a job that has ended",
+		Long:    "Bring back a kernel job's outputs, or what a command's ranks left in $MUSTER_OUTPUT_DIR, as the folders rank-N.",
 		Example: "  muster fetch 17 --out results",
 		Args:    jobArguments(false),
 	}
 	out := verb.Flags().String("out", ".", "write them under `DIR`")
 	return connected(verb, func(ctx context.Context, c *client.Client, args []string) error {
-		return fetch(ctx, c, args[0], *out)
+		written, err := fetch(ctx, c, args[0], *out)
+		if err == nil && written == 0 {
+			say("job %s has no outputs", args[0])
+		}
+		return err
 	})
 }
 
-func fetch(ctx context.Context, c *client.Client, id, dir string) error {
+func fetch(ctx context.Context, c *client.Client, id, dir string) (written int, err error) {
+	const mostNamed = 8
 	ctx, erase := showProgress(ctx, "fetched")
-	files, err := c.Fetch(ctx, id, dir)
+	paths, err := c.Fetch(ctx, id, dir)
 	erase()
-	for _, file := range files {
-		say("wrote %s", file)
+	for _, path := range paths[:min(len(paths), mostNamed)] {
+		say("wrote %s", path)
 	}
-	if err == nil && len(files) == 0 {
-		say("job %s has no outputs", id)
+	if len(paths) > mostNamed {
+		say("and %d more", len(paths)-mostNamed)
 	}
-	return err
+	return len(paths), err
 }

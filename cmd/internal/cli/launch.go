@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -37,7 +38,10 @@ func (l *launch) finish(spec *job.Spec) error {
 	if err := l.settings.applyTo(spec); err != nil {
 		return err
 	}
+	spec.Stdin = len(spec.Command) > 0 && spec.Elements() == nil && !l.detach && hasInput()
 	switch {
+	case spec.PTY && l.detach:
+		return usageErrorf("nobody could type into the terminal of a detached job; use `muster exec JOB --pty` once it runs")
 	case l.local == 0:
 		return spec.Validate()
 	case l.local > local.MaxNodes:
@@ -48,15 +52,17 @@ func (l *launch) finish(spec *job.Spec) error {
 		return usageErrorf("--local starts its own cluster, so it takes no --addr")
 	case spec.WaitForNodes:
 		return usageErrorf("no node will ever join a --local cluster, so it takes no --wait-for-nodes")
-	case spec.Nodes != l.local && slices.ContainsFunc(l.settings, func(s assignment) bool { return s.name == "nnodes" }):
+	case len(spec.After)+len(spec.AfterAny) > 0:
+		return usageErrorf("a --local cluster has no other job to wait for")
+	case (l.local < spec.Nodes || l.local > max(spec.Nodes, spec.MaxNodes)) && slices.ContainsFunc(l.settings, func(s assignment) bool { return s.name == "nnodes" }):
 		return usageErrorf("--local %d runs the job on all its nodes, and --nnodes asks for %d; leave --nnodes out", l.local, spec.Nodes)
 	}
-	spec.Nodes = l.local
+	spec.Nodes, spec.MaxNodes = l.local, 0
 	return spec.Validate()
 }
 
-// run submits the job and, unless detached, follows it. collect is called once it has succeeded.
-func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client.Client, id string) error) error {
+// run submits the job and, unless detached, follows it. collect is called once it has ended.
+func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client.Client, ended *job.Status) error) error {
 	if err := l.finish(spec); err != nil {
 		return err
 	}
@@ -83,12 +89,28 @@ func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client
 	if erase(); err != nil {
 		return err
 	}
+	adviseOnGPUs(interrupted, c, spec)
 	if l.detach {
 		_, err := fmt.Println(status.ID)
 		return err
 	}
-	if err := (&attachment{client: c, job: status, launch: l}).follow(interrupted, hurried); err != nil {
+	attached := attachment{client: c, job: status, launch: l, spec: spec}
+	if err := attached.follow(interrupted, hurried); err != nil {
 		return err
 	}
-	return collect(interrupted, c, status.ID)
+	return errors.Join(outcome(attached.job), collect(hurried, c, attached.job))
+}
+
+// adviseOnGPUs catches the commonest mistake on a GPU cluster.
+func adviseOnGPUs(ctx context.Context, c *client.Client, spec *job.Spec) {
+	if len(spec.Command) == 0 || spec.NeedsGPU() || spec.GPUsPerNode != nil {
+		return
+	}
+	nodes, _ := c.Nodes(ctx) // advice is not worth an error
+	for _, node := range nodes {
+		if slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU }) {
+			say("this job asks for no GPU and will see none; add --gpus-per-node N to get some, or 0 to be rid of this line")
+			return
+		}
+	}
 }

@@ -8,7 +8,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-gpu/muster/client"
-	"github.com/muster-gpu/muster/job"
 )
 
 func logsCommand() *cobra.Command {
@@ -30,8 +29,7 @@ func logsCommand() *cobra.Command {
 		if *follow {
 			outputs = c.Follow(ctx, status.ID)
 		}
-		printer := newOutputPrinter(os.Stdout, os.Stderr)
-		printer.bare = status.Kind == job.BenchJob
+		printer := newOutputPrinter(os.Stdout, os.Stderr, status)
 		if verb.Flags().Changed("rank") {
 			if size := len(status.Ranks); *rank < 0 || size > 0 && *rank >= size {
 				return usageErrorf("job %s has no rank %d; it has %d, from 0", status.ID, *rank, size)

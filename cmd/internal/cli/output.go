@@ -10,23 +10,27 @@ import (
 	"slices"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/job"
 )
 
 // maxLine bounds what is held back of a line that never ends. Past it, the line is broken.
 const maxLine = 64 << 20
 
 // outputPrinter shows ranks' output as "[RANK] line", and never mixes two lines.
-// With one rank, or when bare, it passes the bytes on as they are.
+// With one rank it passes the bytes on as they are.
 type outputPrinter struct {
 	stdout, stderr io.Writer
-	bare           bool
+	bare           bool // pass every rank's bytes on
+	terminal       bool // pass rank 0's bytes on
+	array          bool // name the element in the prefix
 
-	attempt int
-	streams map[streamID]*lineState
+	attempts map[string]int          // by job
+	streams  map[streamID]*lineState // those in the middle of a line
 }
 
 type streamID struct {
-	rank   int
+	job    string
+	prefix string
 	stderr bool
 }
 
@@ -35,8 +39,11 @@ type lineState struct {
 	afterCR bool
 }
 
-func newOutputPrinter(stdout, stderr io.Writer) *outputPrinter {
-	return &outputPrinter{stdout: stdout, stderr: stderr, streams: map[streamID]*lineState{}}
+func newOutputPrinter(stdout, stderr io.Writer, status *job.Status) *outputPrinter {
+	return &outputPrinter{
+		stdout: stdout, stderr: stderr, bare: status.Kind == job.BenchJob, array: status.Array != nil,
+		attempts: map[string]int{}, streams: map[streamID]*lineState{},
+	}
 }
 
 func (p *outputPrinter) printAll(outputs iter.Seq2[client.Output, error]) error {
@@ -45,27 +52,45 @@ func (p *outputPrinter) printAll(outputs iter.Seq2[client.Output, error]) error 
 			err = p.print(output)
 		}
 		if err != nil {
-			return cmp.Or(err, p.flush())
+			return cmp.Or(err, p.flush(""))
 		}
 	}
-	return p.flush()
+	return p.flush("")
+}
+
+func (p *outputPrinter) prefixOf(output client.Output) string {
+	switch {
+	case p.bare || p.terminal && output.Rank == 0 || !p.array && output.Size == 1:
+		return ""
+	case !p.array:
+		return fmt.Sprintf("[%d] ", output.Rank)
+	case output.Size == 1:
+		return fmt.Sprintf("[%s] ", output.Job)
+	}
+	return fmt.Sprintf("[%s/%d] ", output.Job, output.Rank)
 }
 
 func (p *outputPrinter) print(output client.Output) error {
-	if output.Attempt != p.attempt {
-		if err := p.flush(); err != nil {
+	if output.Attempt != p.attempts[output.Job] {
+		if err := p.flush(output.Job); err != nil {
 			return err
 		}
-		p.attempt = output.Attempt
+		p.attempts[output.Job] = output.Attempt
 	}
-	id := streamID{output.Rank, output.Stderr}
-	if p.bare || output.Size == 1 {
+	id := streamID{output.Job, p.prefixOf(output), output.Stderr}
+	if id.prefix == "" {
 		return p.write(id, output.Data)
 	}
-	if p.streams[id] == nil {
-		p.streams[id] = &lineState{}
+	return p.printLines(id, output.Data)
+}
+
+func (p *outputPrinter) printLines(id streamID, data []byte) error {
+	state := cmp.Or(p.streams[id], &lineState{})
+	lines := state.take(data, id.prefix)
+	if p.streams[id] = state; len(state.partial) == 0 && !state.afterCR {
+		delete(p.streams, id)
 	}
-	return p.write(id, p.streams[id].take(output.Data, fmt.Sprintf("[%d] ", id.rank)))
+	return p.write(id, lines)
 }
 
 // take returns the lines that data completes, each behind prefix.
@@ -89,13 +114,14 @@ func (s *lineState) take(data []byte, prefix string) (lines []byte) {
 	return lines
 }
 
-// flush ends the lines that ranks left open.
-func (p *outputPrinter) flush() error {
-	for _, id := range slices.SortedFunc(maps.Keys(p.streams), func(a, b streamID) int { return a.rank - b.rank }) {
-		if state := p.streams[id]; len(state.partial) > 0 || state.afterCR {
-			if err := p.write(id, state.take([]byte("\n"), fmt.Sprintf("[%d] ", id.rank))); err != nil {
-				return err
-			}
+// flush ends the lines that the ranks of a job left open, or with no job named, of any.
+func (p *outputPrinter) flush(jobID string) error {
+	for _, id := range slices.SortedFunc(maps.Keys(p.streams), func(a, b streamID) int { return cmp.Compare(a.prefix, b.prefix) }) {
+		if jobID != "" && id.job != jobID {
+			continue
+		}
+		if err := p.printLines(id, []byte("\n")); err != nil {
+			return err
 		}
 	}
 	return nil

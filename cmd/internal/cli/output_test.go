@@ -7,11 +7,12 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/job"
 )
 
 func shown(outputs ...client.Output) string {
 	var out strings.Builder
-	err := newOutputPrinter(&out, &out).printAll(func(yield func(client.Output, error) bool) {
+	err := newOutputPrinter(&out, &out, &job.Status{}).printAll(func(yield func(client.Output, error) bool) {
 		for _, output := range outputs {
 			if !yield(output, nil) {
 				return

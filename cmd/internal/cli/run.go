@@ -43,11 +43,16 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 			if options.detach && verb.Flags().Changed("out") {
 				return usageErrorf("a detached job writes nothing here; give --out to `muster fetch` once it has ended")
 			}
-			return options.run(spec, func(ctx context.Context, c *client.Client, id string) error {
-				if spec.Kernel == nil || len(spec.Kernel.Outputs) == 0 {
+			return options.run(spec, func(ctx context.Context, c *client.Client, ended *job.Status) error {
+				switch {
+				case spec.Kernel != nil && len(spec.Kernel.Outputs) > 0 && ended.State == job.Succeeded:
+				// A local cluster will not be there for `muster fetch`.
+				case spec.Kernel == nil && (options.local > 0 || verb.Flags().Changed("out")):
+				default:
 					return nil
 				}
-				return fetch(ctx, c, id, options.out)
+				_, err := fetch(ctx, c, ended.ID, options.out)
+				return err
 			})
 		},
 	}
@@ -56,10 +61,11 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 	flags.StringVarP(&options.file, "file", "f", "", "read the job from `FILE`")
 	flags.Var(assignments(&options.params, "PARAM=VALUE"), "set", "change a param of a kernel job")
 	flags.Var(assignments(&options.inputs, "ARRAY=FILE"), "input", "read an array of a kernel job from another file")
-	flags.StringVar(&options.out, "out", ".", "write a kernel job's outputs under `DIR`")
+	flags.StringVar(&options.out, "out", ".", "write the job's outputs under `DIR`")
 	flags.BoolVar(&options.check, "check", false, "validate the job, read its inputs and compile its kernels here, and run nothing")
 	flags.BoolVarP(&options.detach, "detach", "d", false, "print the job's id and return")
 	options.register(flags, map[string]string{"nnodes": "N", "env": "e"}, func(string) bool { return true })
+	registerTorchrunFlags(flags)
 	return verb
 }
 
@@ -75,8 +81,8 @@ func (o *runOptions) spec(command []string) (spec *job.Spec, err error) {
 	if len(command) > 0 {
 		spec.Command = command
 	}
-	if spec.Kernel == nil && (len(o.params)+len(o.inputs) > 0 || o.out != ".") {
-		return nil, usageErrorf("--set, --input and --out are for kernel jobs, and this job is a command")
+	if spec.Kernel == nil && len(o.params)+len(o.inputs) > 0 {
+		return nil, usageErrorf("--set and --input are for kernel jobs, and this job is a command")
 	}
 	for _, param := range o.params {
 		if err := spec.Kernel.SetParam(param.name, param.value); err != nil {

@@ -10,6 +10,7 @@ import (
 	"github.com/muster-gpu/muster/internal/bytesize"
 	"github.com/muster-gpu/muster/internal/plan"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/tree"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -76,6 +77,9 @@ func sweepFiles(ctx context.Context, files *store.Store, now time.Time) (freed i
 // markFiles adds to keep what a job needs to run, or once it has succeeded, to be fetched.
 // It stops at a file that is gone, since the others are then of no use.
 func markFiles(ctx context.Context, files *store.Store, j *store.Job, keep map[blob.Digest]bool) error {
+	if j.Status.Kind == job.CommandJob {
+		return markTrees(ctx, files, j, keep)
+	}
 	running, snapshots := !j.Status.State.Ended(), j.Results
 	if running {
 		snapshots = append(snapshots, j.Checkpoint)
@@ -104,6 +108,27 @@ func markFiles(ctx context.Context, files *store.Store, j *store.Job, keep map[b
 			return err
 		}
 		mark(blocks...)
+	}
+	return nil
+}
+
+// markTrees adds to keep a command's upload while it may run, and its ranks' outputs.
+func markTrees(ctx context.Context, files *store.Store, j *store.Job, keep map[blob.Digest]bool) error {
+	trees := j.Results
+	if !j.Status.State.Ended() {
+		trees = append(trees, j.Work.Upload)
+	}
+	for _, name := range trees {
+		if name == "" || keep[name] {
+			continue
+		}
+		blocks, err := tree.Blocks(ctx, files, name)
+		if store.Unreachable(err) {
+			return err
+		}
+		for _, digest := range append(blocks, name) {
+			keep[digest] = true
+		}
 	}
 	return nil
 }

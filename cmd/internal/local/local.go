@@ -18,6 +18,7 @@ import (
 	"github.com/muster-gpu/muster/cmd/internal/coordinator"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/node"
+	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/datadir"
 	"github.com/muster-gpu/muster/job"
 )
@@ -129,26 +130,39 @@ func nodesFor(spec *job.Spec) ([]node.Config, error) {
 	for i, share := range divide(gpus, len(configs), wanted) {
 		ranks := max(spec.ProcsPerNode, 1)
 		if spec.PrefersGPU() {
-			ranks = max(ranks, len(share))
+			ranks = max(ranks, len(share.gpus))
+		}
+		slots := ranks * max(spec.CPUsPerRank, 1)
+		if spec.Elements() != nil { // or its elements would run one at a time
+			slots = max(slots, inventory.CPUs()/len(configs))
 		}
 		configs[i] = node.Config{
-			Name:         fmt.Sprintf("local-%0*d", len(strconv.Itoa(len(configs)-1)), i),
-			CPUs:         ranks * max(spec.CPUsPerRank, 1),
-			Memory:       node.Amount{Percent: node.DefaultMemoryPercent / float64(len(configs)), Bytes: spec.Memory},
-			Streams:      max(node.DefaultStreams, spec.Streams, ranks),
-			NoPartitions: spec.SMs == 0,
-		}
-		if spec.PrefersGPU() {
-			configs[i].GPUs = share
+			Name:    fmt.Sprintf("local-%0*d", len(strconv.Itoa(len(configs)-1)), i),
+			CPUs:    slots,
+			Memory:  node.Amount{Percent: node.DefaultMemoryPercent / float64(len(configs)), Bytes: spec.Memory},
+			Streams: max(node.DefaultStreams, spec.Streams, ranks),
+			GPUs:    share.gpus, GPUMemory: share.budget(),
+			NoProbe: spec.SMs == 0,
 		}
 	}
 	return configs, nil
 }
 
+// share is a node's GPUs, and the least that it has of any one's free memory.
+type share struct {
+	gpus   []inventory.GPU
+	memory int64
+}
+
+// budget leaves room for the node's own worker on each GPU.
+func (s share) budget() node.Amount {
+	return node.Amount{Bytes: max(s.memory-cuda.Overhead, 1<<20) >> 20 << 20}
+}
+
 // divide gives each node its own GPUs. Where there are too few for each to
 // have as many as it wants, nodes share them, and split their memory.
-func divide(gpus []inventory.GPU, nodes, wanted int) [][]inventory.GPU {
-	shares := make([][]inventory.GPU, nodes)
+func divide(gpus []inventory.GPU, nodes, wanted int) []share {
+	shares := make([]share, nodes)
 	if len(gpus) == 0 {
 		return shares
 	}
@@ -158,12 +172,14 @@ func divide(gpus []inventory.GPU, nodes, wanted int) [][]inventory.GPU {
 		sharers[slot%len(gpus)]++
 	}
 	for slot := range nodes * each {
-		gpu := gpus[slot%len(gpus)]
-		gpu.Memory, gpu.Free = gpu.Memory/sharers[slot%len(gpus)], gpu.Free/sharers[slot%len(gpus)]
-		shares[slot/each] = append(shares[slot/each], gpu)
+		s, gpu := &shares[slot/each], slot%len(gpus)
+		if part := gpus[gpu].Free / sharers[gpu]; s.gpus == nil || part < s.memory {
+			s.memory = part
+		}
+		s.gpus = append(s.gpus, gpus[gpu])
 	}
-	for _, share := range shares {
-		slices.SortFunc(share, func(a, b inventory.GPU) int { return a.Index - b.Index })
+	for _, s := range shares {
+		slices.SortFunc(s.gpus, func(a, b inventory.GPU) int { return a.Index - b.Index })
 	}
 	return shares
 }

@@ -15,7 +15,7 @@ func TestNodesDivideTheGPUsOrShareThem(t *testing.T) {
 		{8, 2, 1, "[[0:60 1:60 2:60 3:60] [4:60 5:60 6:60 7:60]]"},
 		{3, 2, 1, "[[0:60] [1:60]]"},
 		{1, 3, 1, "[[0:20] [0:20] [0:20]]"},
-		{3, 2, 2, "[[0:30 1:60] [0:30 2:60]]"},
+		{3, 2, 2, "[[0:30 1:30] [0:30 2:30]]"},
 		{1, 2, 4, "[[0:30] [0:30]]"},
 		{0, 2, 1, "[[] []]"},
 	} {
@@ -25,8 +25,8 @@ func TestNodesDivideTheGPUsOrShareThem(t *testing.T) {
 		}
 		got := make([][]string, c.nodes)
 		for node, share := range divide(gpus, c.nodes, c.wanted) {
-			for _, gpu := range share {
-				got[node] = append(got[node], fmt.Sprintf("%d:%d", gpu.Index, gpu.Free))
+			for _, gpu := range share.gpus {
+				got[node] = append(got[node], fmt.Sprintf("%d:%d", gpu.Index, share.memory))
 			}
 		}
 		if fmt.Sprint(got) != c.want {

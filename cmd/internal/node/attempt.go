@@ -3,7 +3,6 @@ package node
 import (
 	"context"
 	"os"
-	"path/filepath"
 	"slices"
 	"sync"
 
@@ -28,9 +27,12 @@ type attempt struct {
 	wanted context.Context
 	unwant context.CancelFunc
 
-	ranksGone chan struct{} // closed once no process of the attempt is left
-	done      chan struct{} // closed once its log is stored too
+	ranksGone context.Context // ends once no process of the attempt is left
+	endRanks  context.CancelFunc
+	done      chan struct{} // closed once its log and outputs are stored too
 	spool     *spool
+	launched  chan struct{} // closed once running is set
+	running   *processes
 
 	mu         sync.Mutex
 	report     wire.AttemptReport
@@ -47,8 +49,9 @@ func newAttempt(n *Node, order *wire.Order) *attempt {
 	}
 	a := &attempt{
 		node: n, id: order.ID, assignment: order.Assignment, index: index, member: &order.Assignment.Gang[index],
-		ranksGone: make(chan struct{}), done: make(chan struct{}), report: wire.AttemptReport{ID: order.ID},
+		launched: make(chan struct{}), done: make(chan struct{}), report: wire.AttemptReport{ID: order.ID},
 	}
+	a.ranksGone, a.endRanks = context.WithCancel(context.Background())
 	a.wanted, a.unwant = context.WithCancel(n.ctx)
 	parent := a.wanted
 	for goal := wire.Kill; goal >= wire.Start; goal-- {
@@ -59,11 +62,6 @@ func newAttempt(n *Node, order *wire.Order) *attempt {
 }
 
 func (a *attempt) spec() *job.Spec { return &a.assignment.Work.Spec }
-
-// scratchFile names a file of this attempt that is removed with it.
-func (a *attempt) scratchFile(name string) string { return filepath.Join(a.dir(), name) }
-
-func (a *attempt) dir() string { return filepath.Join(a.node.scratch(), a.id.String()) }
 
 // aim sets the goal, unless a later one is set.
 func (a *attempt) aim(goal wire.Goal) {
@@ -143,8 +141,10 @@ func (a *attempt) run(refusal error) {
 			a.launch()
 		}
 	}
-	os.RemoveAll(a.dir())
-	close(a.ranksGone)
+	if err := removeAll(a.dir()); err != nil {
+		a.node.config.Log.Warn("cannot remove a job's files", "job", a.id.Job, "error", err)
+	}
+	a.endRanks()
 	if a.spool != nil {
 		a.spool.flush()
 	}
@@ -174,10 +174,13 @@ func (a *attempt) prepare() (err error) {
 }
 
 func (a *attempt) launch() {
-	if a.inWorker() {
+	switch {
+	case a.inWorker():
 		a.runInWorkers()
-	} else {
-		a.runProcesses()
+	case a.assignment.Work.Kind() == job.BenchJob:
+		a.runBenchProcesses()
+	default:
+		a.runCommand()
 	}
 }
 

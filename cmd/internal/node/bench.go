@@ -8,10 +8,9 @@ import (
 	"os"
 
 	"github.com/muster-gpu/muster/bench"
-	"github.com/muster-gpu/muster/cmd/internal/rank"
 	"github.com/muster-gpu/muster/cmd/internal/supervise"
 	"github.com/muster-gpu/muster/collective"
-	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -25,40 +24,13 @@ func (a *attempt) runBenchProcesses() {
 		return
 	}
 	reportFile := a.scratchFile("report.json")
-	observer := &benchObserver{attempt: a}
-	a.supervise(observer, func(int) supervise.Process {
-		return supervise.Process{Path: "/proc/self/exe", Args: []string{benchProcess, string(config), reportFile}, Dir: a.dir()}
-	})
-	if !observer.reported {
-		return
+	a.supervise(supervise.Process{Path: "/proc/self/exe", Args: []string{benchProcess, string(config), reportFile}, Dir: a.workDir()})
+	// Only rank 0 writes one, and only if it succeeds.
+	if report, err := os.ReadFile(reportFile); err == nil {
+		if err := a.storeResult(0, func() (blob.Digest, error) { return a.node.store.Put(a.wanted, report) }); err != nil {
+			a.fault(0, "store the benchmark's report: "+err.Error())
+		}
 	}
-	var exit rank.Exit
-	report, err := os.ReadFile(reportFile)
-	if err == nil {
-		ctx := a.goals[wire.Kill]
-		err = persistently(ctx, func() (err error) {
-			exit.Result, err = a.node.store.Put(ctx, report)
-			return err
-		})
-	}
-	if err != nil {
-		exit = rank.Exit{Code: job.ExitOther, Message: "store the benchmark's report: " + err.Error()}
-	}
-	a.Exited(0, exit)
-}
-
-// benchObserver holds back rank 0's success until its report is stored.
-type benchObserver struct {
-	*attempt
-	reported bool
-}
-
-func (o *benchObserver) Exited(number int, exit rank.Exit) {
-	if number == 0 && exit.Code == 0 {
-		o.reported = true
-		return
-	}
-	o.attempt.Exited(number, exit)
 }
 
 func benchMain() int {

@@ -19,7 +19,7 @@ func (n *Node) subscribe() error {
 		}
 		n.obey(orders)
 	})
-	return errors.Join(err, n.serveLookups())
+	return errors.Join(err, n.serveRequests())
 }
 
 // obey moves the node towards what the orders say.

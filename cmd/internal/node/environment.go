@@ -72,56 +72,49 @@ func (a *attempt) ranksShareGPUs() bool {
 	return len(grant.GPUs) > 0 && grant.Ranks > len(grant.GPUs)
 }
 
-func (a *attempt) rankEnvironment(local int) []string {
-	n, grant := a.node, a.member.Grant
+func (a *attempt) rankEnvironment(local int) environment {
+	n, spec, number := a.node, a.spec(), a.member.FirstRank+local
 	env := environment{}
 	env.add(os.Environ(), fromNode)
 	env.add(a.assignment.Env, everything)
 	n.useNetwork(env)
-	if a.ranksShareGPUs() {
-		// NCCL refuses two ranks of one host on one GPU.
-		env["NCCL_HOSTID"] = n.id + "-" + strconv.Itoa(local)
+	maps.Copy(env, environment{
+		"PWD":                 a.workDir(),
+		"MUSTER_JOB_ID":       a.id.Job,
+		"MUSTER_NODE":         n.config.Name,
+		"MUSTER_ATTEMPT":      strconv.Itoa(a.id.Number),
+		"MUSTER_OUTPUT_DIR":   a.outputDir(number),
+		rendezvous.EnvAddress: a.rendezvous.Address(number),
+	})
+	if _, index, isElement := strings.Cut(a.id.Job, "."); isElement {
+		env["MUSTER_ARRAY_INDEX"] = index
+	}
+	a.showGPUs(env, local)
+	a.addTorchrunVariables(env, local)
+	if spec.JAX {
+		a.addJAXVariables(env, local)
+	}
+	return env
+}
+
+// showGPUs gives a rank the job's GPUs on this node, and no others.
+func (a *attempt) showGPUs(env environment, local int) {
+	grant := a.member.Grant
+	env["CUDA_VISIBLE_DEVICES"], env["MUSTER_DEVICE"] = "", grant.DeviceOf(local)
+	if len(grant.GPUs) == 0 {
+		return
 	}
 	var uuids []string
 	for _, gpu := range grant.GPUs {
 		uuids = append(uuids, gpu.UUID)
 	}
-	maps.Copy(env, environment{
-		"CUDA_VISIBLE_DEVICES": strings.Join(uuids, ","),
-		"MUSTER_JOB_ID":        a.id.Job,
-		"MUSTER_NODE":          n.config.Name,
-		"MUSTER_ATTEMPT":       strconv.Itoa(a.id.Number),
-		"MUSTER_DEVICE":        grant.DeviceOf(local),
-		rendezvous.EnvAddress:  a.rendezvous.Address(a.member.FirstRank + local),
-	})
-	if dir := a.spec().Chdir; dir != "" {
-		env["PWD"] = dir
+	if a.spec().VirtualLocalRank {
+		uuids, env["MUSTER_DEVICE"] = []string{uuids[grant.GPUOf(local)]}, grant.DeviceOf(0)
 	}
-	a.addTorchrunVariables(env, local)
-	return env.list()
-}
-
-func (a *attempt) addTorchrunVariables(env environment, local int) {
-	rank, size := strconv.Itoa(a.member.FirstRank+local), strconv.Itoa(a.assignment.Size())
-	a.mu.Lock()
-	masterPort := a.masterPort
-	a.mu.Unlock()
-	maps.Copy(env, environment{
-		"RANK": rank, "WORLD_SIZE": size,
-		"ROLE_NAME": "default", "ROLE_RANK": rank, "ROLE_WORLD_SIZE": size,
-		"LOCAL_RANK": strconv.Itoa(local), "LOCAL_WORLD_SIZE": strconv.Itoa(a.member.Grant.Ranks),
-		"GROUP_RANK": strconv.Itoa(a.index), "NODE_RANK": strconv.Itoa(a.index), "GROUP_WORLD_SIZE": strconv.Itoa(len(a.assignment.Gang)),
-		"MASTER_ADDR": a.assignment.Gang[0].Address, "MASTER_PORT": strconv.Itoa(masterPort),
-		"TORCHELASTIC_RUN_ID":        a.id.Job,
-		"TORCHELASTIC_RESTART_COUNT": strconv.Itoa(a.assignment.Restarts),
-		"TORCHELASTIC_MAX_RESTARTS":  strconv.Itoa(a.spec().MaxRestarts),
-		"TORCHELASTIC_ERROR_FILE":    a.errorFile(a.member.FirstRank + local),
-		// Rank 0 must serve the store itself: there is no agent to.
-		"TORCHELASTIC_USE_AGENT_STORE": "False",
-	})
-	env.fallBack("TORCH_NCCL_ASYNC_ERROR_HANDLING", "1")
-	env.fallBack("PYTHONUNBUFFERED", "1")
-	if a.member.Grant.Ranks > 1 {
-		env.fallBack("OMP_NUM_THREADS", "1")
+	env["CUDA_VISIBLE_DEVICES"] = strings.Join(uuids, ",")
+	if a.ranksShareGPUs() {
+		// NCCL refuses two ranks of one host on one GPU.
+		env["NCCL_HOSTID"] = a.node.id + "-" + strconv.Itoa(local)
 	}
+	a.capAllocators(env, local)
 }

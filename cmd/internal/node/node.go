@@ -30,6 +30,8 @@ import (
 const (
 	dirFormat    = "node 1"
 	leaveTimeout = 2 * time.Second
+	// flushTimeout is how long a node that leaves has to store logs and outputs.
+	flushTimeout = time.Minute
 )
 
 // Config describes a node. Join, Name, DataDir, Token and Log are required.
@@ -50,8 +52,9 @@ type Config struct {
 	GPUs      []inventory.GPU
 	GPUMemory Amount
 	Streams   int
-	// NoPartitions offers no SM partitions, which saves starting CUDA to count them.
-	NoPartitions bool
+	Labels    job.Labels
+	// NoProbe saves starting CUDA. The node then offers no SM partitions, and does not know its NCCL's version.
+	NoProbe bool
 }
 
 // Node is a running node.
@@ -67,6 +70,7 @@ type Node struct {
 	control *nats.Conn
 	store   *store.Store // on a connection of its own, so that bulk never delays a report
 	blobs   *blob.Cache
+	monitor *inventory.Monitor        // nil without GPUs
 	workers map[string]*worker.Keeper // by rendezvous.Place.Device
 
 	ctx      context.Context // ends at Close
@@ -99,17 +103,16 @@ func Start(ctx context.Context, config Config) (*Node, error) {
 }
 
 func (n *Node) start(ctx context.Context) (err error) {
+	if err := n.openMonitor(); err != nil {
+		return err
+	}
 	if n.offer, err = n.config.offer(); err != nil {
 		return err
 	}
 	if err := n.openDir(); err != nil {
 		return err
 	}
-	if len(n.config.GPUs) > 0 && !n.config.NoPartitions {
-		if err := n.offerPartitions(ctx); err != nil {
-			n.config.Log.Warn("cannot start CUDA, so jobs on the GPUs are likely to fail", "error", err)
-		}
-	}
+	n.describeGPUs(ctx)
 	if err := n.connect(ctx); err != nil {
 		return err
 	}
@@ -126,6 +129,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 		return err
 	}
 	n.tasks.Go(n.keepReporting)
+	n.tasks.Go(n.watchOutsiders)
 	select {
 	case <-n.joined:
 		return nil
@@ -150,7 +154,7 @@ func (n *Node) openDir() (err error) {
 	}
 	n.born = time.Duration(uptime.Nano())
 	// Nothing in it outlives a boot, but a node that was killed could not empty it.
-	if err := os.RemoveAll(n.scratch()); err != nil {
+	if err := removeAll(n.scratch()); err != nil {
 		return err
 	}
 	return os.Mkdir(n.scratch(), 0o700)
@@ -159,7 +163,11 @@ func (n *Node) openDir() (err error) {
 func (n *Node) scratch() string { return n.dir.Join("scratch") }
 
 // Offer returns what the node offers to jobs.
-func (n *Node) Offer() job.Node { return n.offer }
+func (n *Node) Offer() job.Node {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.describe()
+}
 
 // Dismissed delivers the reason when the coordinator tells the node to exit.
 func (n *Node) Dismissed() <-chan error { return n.dismissed }
@@ -178,9 +186,13 @@ func (n *Node) Close(hurry context.Context) {
 		defer context.AfterFunc(hurry, func() { a.aim(wire.Kill) })()
 	}
 	for _, a := range attempts {
-		<-a.ranksGone
+		<-a.ranksGone.Done()
 	}
-	flush, cancel := context.WithTimeout(hurry, leaveTimeout)
+	patience := leaveTimeout
+	if n.control.IsConnected() {
+		patience = flushTimeout
+	}
+	flush, cancel := context.WithTimeout(hurry, patience)
 	defer cancel()
 	for _, a := range attempts {
 		select {

@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/codec"
+	"github.com/muster-gpu/muster/nccl"
 )
 
 // Only CUDA knows how a GPU's SMs can be split. A short-lived child asks it, so that the node stays free of the driver.
@@ -20,10 +21,16 @@ const (
 	probeTimeout = time.Minute
 )
 
+type findings struct {
+	GPUs []cuda.Info
+	NCCL int
+}
+
 func probeMain() int {
 	gpus, err := cuda.GPUs()
 	if err == nil {
-		err = codec.WriteFrame(os.Stdout, &gpus)
+		version, _ := nccl.Version() // 0 if it is missing, which matters only to a job that needs it
+		err = codec.WriteFrame(os.Stdout, &findings{gpus, version})
 	}
 	if err != nil {
 		fmt.Fprintln(os.Stderr, err)
@@ -32,8 +39,8 @@ func probeMain() int {
 	return 0
 }
 
-// offerPartitions adds each GPU's SM groups to the offer.
-func (n *Node) offerPartitions(ctx context.Context) error {
+// probe adds each GPU's SM groups and NCCL's version to the offer.
+func (n *Node) probe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
 	defer cancel()
 	var complaint strings.Builder
@@ -43,11 +50,14 @@ func (n *Node) offerPartitions(ctx context.Context) error {
 	if err != nil {
 		return errors.Join(errors.New(strings.TrimSpace(complaint.String())), err)
 	}
-	gpus, err := codec.ReadFrame[[]cuda.Info](bytes.NewReader(output))
+	found, err := codec.ReadFrame[findings](bytes.NewReader(output))
 	if err != nil {
 		return err
 	}
-	for _, gpu := range *gpus {
+	if found.NCCL > 0 {
+		n.offer.NCCL = fmt.Sprintf("%d.%d.%d", found.NCCL/10000, found.NCCL/100%100, found.NCCL%100)
+	}
+	for _, gpu := range found.GPUs {
 		for i := range n.offer.Devices {
 			if device := &n.offer.Devices[i]; device.UUID == gpu.UUID {
 				device.SMs, device.SMGranularity = gpu.SMGroups*gpu.SMGroup, gpu.SMGroup

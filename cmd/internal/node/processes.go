@@ -3,8 +3,10 @@ package node
 import (
 	"context"
 	"fmt"
+	"maps"
 	"net"
-	"os"
+	"slices"
+	"sync"
 
 	"github.com/muster-gpu/muster/cmd/internal/rank"
 	"github.com/muster-gpu/muster/cmd/internal/supervise"
@@ -13,41 +15,82 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// runProcesses runs each local rank as a process, and returns once no descendant is left.
-func (a *attempt) runProcesses() {
-	if a.assignment.Work.Kind() == job.BenchJob {
-		a.runBenchProcesses()
+// processes is an attempt whose ranks have been started as processes.
+type processes struct {
+	supervisor *supervise.Supervisor
+	input      *input // of rank 0, if it is here and has one
+
+	mu        sync.Mutex
+	signalled []string // the latest nonces
+	sessions  map[string]*session
+	over      bool
+}
+
+// runCommand runs a process for each local rank, and returns once no descendant is left and their outputs are stored.
+func (a *attempt) runCommand() {
+	if err := a.prepareFiles(); err != nil {
+		a.failAll(err)
 		return
 	}
-	spec, grant := a.spec(), a.member.Grant
-	if info, err := os.Stat(spec.Chdir); err != nil || !info.IsDir() {
-		a.failAll(fmt.Errorf("the node has no directory %s to run in; share it with the nodes, or pick another with --chdir", spec.Chdir))
-		return
-	}
+	spec := a.spec()
 	if a.ranksShareGPUs() && a.index == 0 {
 		a.advise("ranks share a GPU, so NCCL will treat each as a host of its own and use sockets, which is slow")
 	}
-	if len(grant.GPUs) == 0 && len(a.node.config.GPUs) > 0 && a.index == 0 && spec.GPUsPerNode == nil {
-		a.advise("this job asked for no GPU and sees none; add --gpus-per-node N to get some")
-	}
-	a.supervise(a, func(int) supervise.Process { return supervise.Process{Args: spec.Command, Dir: spec.Chdir} })
+	a.supervise(supervise.Process{Args: spec.Command, Dir: a.workDir()})
+	a.storeOutputs()
 }
 
-func (a *attempt) supervise(observer rank.Observer, processOf func(rank int) supervise.Process) {
-	processes := make([]supervise.Process, a.member.Grant.Ranks)
-	for local := range processes {
-		processes[local] = processOf(a.member.FirstRank + local)
-		processes[local].Rank, processes[local].Env = a.member.FirstRank+local, a.rankEnvironment(local)
-	}
-	supervisor, err := supervise.Start(processes, a.spec().GracePeriod(), observer)
+// supervise runs a copy of the process for each local rank.
+func (a *attempt) supervise(model supervise.Process) {
+	p, err := a.startProcesses(model)
 	if err != nil {
 		a.failAll(err)
 		return
 	}
-	defer context.AfterFunc(a.goals[wire.Stop], supervisor.Stop)()
-	defer context.AfterFunc(a.goals[wire.Kill], supervisor.Kill)()
-	if err := supervisor.Wait(); err != nil {
+	a.running = p
+	close(a.launched)
+	defer context.AfterFunc(a.goals[wire.Stop], p.supervisor.Stop)()
+	defer context.AfterFunc(a.goals[wire.Kill], p.supervisor.Kill)()
+	defer a.enforceShare(p.supervisor)()
+	if err := p.supervisor.Wait(); err != nil {
 		a.node.config.Log.Warn("a job's supervisor failed", "job", a.id.Job, "error", err)
+	}
+	p.close()
+	a.endRanks()
+}
+
+func (a *attempt) startProcesses(model supervise.Process) (_ *processes, err error) {
+	list := slices.Repeat([]supervise.Process{model}, a.member.Grant.Ranks)
+	for local := range list {
+		list[local].Rank, list[local].Env = a.member.FirstRank+local, a.rankEnvironment(local).list()
+	}
+	p := &processes{sessions: map[string]*session{}}
+	if spec := a.spec(); a.index == 0 && (spec.Stdin || spec.PTY) {
+		if p.input, err = newInput(spec.PTY); err != nil {
+			return nil, err
+		}
+		p.input.attach(&list[0])
+		defer p.input.started()
+	}
+	if p.supervisor, err = supervise.Start(list, a.spec().GracePeriod(), a); err != nil {
+		p.close()
+		return nil, err
+	}
+	return p, nil
+}
+
+// close ends what was started beside the ranks.
+func (p *processes) close() {
+	p.mu.Lock()
+	p.over = true
+	sessions := slices.Collect(maps.Values(p.sessions))
+	p.mu.Unlock()
+	for _, s := range sessions {
+		s.abandon()
+		<-s.ended
+	}
+	if p.input != nil {
+		p.input.close()
 	}
 }
 

@@ -14,12 +14,7 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-const (
-	// A lookup waits this long for a value, and is then asked again, in case a message was lost.
-	lookupWait    = 2 * time.Second
-	lookupPause   = 50 * time.Millisecond
-	lookupsAtOnce = 8192
-)
+const lookupPause = 50 * time.Millisecond
 
 func (a *attempt) listenForRanks() error {
 	n := a.node
@@ -81,13 +76,13 @@ func (a *attempt) lookUp(ctx context.Context, rank int, key string) ([]byte, err
 		return nil, fmt.Errorf("the job has no rank %d", rank)
 	}
 	for {
-		callCtx, cancel := context.WithTimeout(ctx, 2*lookupWait)
+		callCtx, cancel := context.WithTimeout(ctx, 3*longPoll)
 		value, err := wire.LookupOn(a.assignment.Gang[holder].Boot).Call(callCtx, a.node.control, &wire.Lookup{Attempt: a.id, Rank: rank, Key: key})
 		cancel()
 		if _, refused := errors.AsType[*wire.RemoteError](err); refused {
 			return nil, err
 		}
-		if err == nil && value.Found {
+		if err == nil {
 			return value.Data, nil
 		}
 		select {
@@ -98,37 +93,16 @@ func (a *attempt) lookUp(ctx context.Context, rank int, key string) ([]byte, err
 	}
 }
 
-func (n *Node) serveLookups() error {
-	slots := make(chan struct{}, lookupsAtOnce)
-	_, err := wire.LookupOn(n.boot).Serve(n.control, func(lookup *wire.Lookup, reply wire.Reply[wire.Value]) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		a := n.attempts[lookup.Attempt]
-		if a == nil || len(slots) == cap(slots) {
-			reply(&wire.Value{}, nil)
-			return
-		}
-		slots <- struct{}{}
-		n.tasks.Go(func() { // the attempt is itself a task, so the group cannot have ended
-			reply(a.answer(lookup))
-			<-slots
-		})
-	})
-	return err
-}
-
-func (a *attempt) answer(lookup *wire.Lookup) (*wire.Value, error) {
+func (a *attempt) answerLookup(ctx context.Context, lookup *wire.Lookup) (*wire.Value, error) {
 	a.mu.Lock()
 	server := a.rendezvous
 	a.mu.Unlock()
 	if server == nil {
-		return &wire.Value{}, nil
+		return nil, wire.ErrNotNow
 	}
-	ctx, cancel := context.WithTimeout(a.wanted, lookupWait)
-	defer cancel()
 	data, err := server.Lookup(ctx, lookup.Rank, lookup.Key)
 	if err != nil && ctx.Err() != nil {
-		return &wire.Value{}, nil
+		return nil, wire.ErrNotNow
 	}
-	return &wire.Value{Found: true, Data: data}, err
+	return &wire.Value{Data: data}, err
 }

@@ -1,0 +1,70 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/job"
+)
+
+func signalCommand() *cobra.Command {
+	verb := &cobra.Command{
+		Use:     "signal JOB SIGNAL",
+		Short:   "Send a signal to every rank of a running job",
+		Example: "  muster signal 17 USR1",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 2 {
+				return errors.New("give a job's id and a signal, such as USR1")
+			}
+			return nil
+		},
+	}
+	force := verb.Flags().Bool("force", false, "even if the job is another user's")
+	return connected(verb, func(ctx context.Context, c *client.Client, args []string) error {
+		signal, err := parseSignal(args[1])
+		if err != nil {
+			return err
+		}
+		status, err := ownJob(ctx, c, args[0], *force)
+		if err != nil {
+			return err
+		}
+		if status.Array == nil {
+			return c.Signal(ctx, status.ID, signal)
+		}
+		elements, failures := c.Elements(ctx, status.ID)
+		for _, element := range elements {
+			if element.State == job.Running {
+				failures = errors.Join(failures, c.Signal(ctx, element.ID, signal))
+			}
+		}
+		return failures
+	})
+}
+
+func parseSignal(text string) (syscall.Signal, error) {
+	const lastSignal = 64
+	if number, err := strconv.Atoi(text); err == nil && number > 0 && number <= lastSignal {
+		return syscall.Signal(number), nil
+	}
+	if signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG")); signal != 0 {
+		return signal, nil
+	}
+	return 0, usageErrorf("%q is not a signal; give a name such as USR1 or TERM, or a number", text)
+}
+
+// ownJob guards against a mistyped id. As with cancel, it is advice and not access control.
+func ownJob(ctx context.Context, c *client.Client, id string, force bool) (*job.Status, error) {
+	status, err := c.Status(ctx, id)
+	if err == nil && !force && status.User != client.User() {
+		return nil, usageErrorf("job %s belongs to %s; add --force if you mean it", id, status.User)
+	}
+	return status, err
+}

@@ -1,0 +1,83 @@
+package cli
+
+import (
+	"context"
+	"io"
+	"os"
+	"os/signal"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/muster-gpu/muster/client"
+)
+
+const stdinFD = 0
+
+// hasInput reports whether standard input could ever deliver anything.
+func hasInput() bool {
+	in, err := os.Stdin.Stat()
+	null, nullErr := os.Stat(os.DevNull)
+	return err == nil && (nullErr != nil || !os.SameFile(in, null))
+}
+
+// inForeground is false for a background job of the shell, which reading its terminal would stop.
+func inForeground() bool {
+	group, err := unix.IoctlGetInt(stdinFD, unix.TIOCGPGRP)
+	return err != nil || group == unix.Getpgrp()
+}
+
+// foregroundReader reads standard input only while that is allowed.
+type foregroundReader struct{}
+
+func (foregroundReader) Read(into []byte) (int, error) {
+	for {
+		n, err := os.Stdin.Read(into)
+		if err == nil || err == io.EOF || inForeground() {
+			return n, err
+		}
+		time.Sleep(200 * time.Millisecond) // nothing announces the return to the foreground
+	}
+}
+
+// userInput returns standard input for a remote process. If that has a terminal and so do we, ours
+// is raw until restore is called: every key then goes to the process, Ctrl-C too.
+func userInput(ctx context.Context, remoteTerminal bool) (input client.Input, restore func()) {
+	signal.Ignore(syscall.SIGTTIN) // a read from the background then fails, instead of stopping us
+	input.Reader = foregroundReader{}
+	if !remoteTerminal || !inForeground() {
+		return input, func() {}
+	}
+	cooked, err := term.MakeRaw(stdinFD)
+	if err != nil {
+		return input, func() {}
+	}
+	// Our own lines, and other ranks', still end in a bare newline.
+	if raw, err := unix.IoctlGetTermios(stdinFD, unix.TCGETS); err == nil {
+		raw.Oflag |= unix.OPOST
+		_ = unix.IoctlSetTermios(stdinFD, unix.TCSETS, raw)
+	}
+	windows := make(chan client.Window)
+	go watchWindow(ctx, windows)
+	input.Windows = windows
+	return input, func() { _ = term.Restore(stdinFD, cooked) } // it fails only if the terminal has gone
+}
+
+func watchWindow(ctx context.Context, windows chan<- client.Window) {
+	resized := make(chan os.Signal, 1)
+	signal.Notify(resized, syscall.SIGWINCH)
+	defer signal.Stop(resized)
+	for ready := windows; ; {
+		columns, rows, _ := term.GetSize(stdinFD) // the zero size changes nothing
+		select {
+		case ready <- client.Window{Rows: uint16(rows), Columns: uint16(columns)}:
+			ready = nil
+		case <-resized:
+			ready = windows
+		case <-ctx.Done():
+			return
+		}
+	}
+}

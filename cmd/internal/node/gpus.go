@@ -1,0 +1,121 @@
+package node
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/muster-gpu/muster/cmd/internal/inventory"
+	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/job"
+)
+
+const (
+	outsideInterval = time.Second
+	// Outside use is rounded up to this, so that the offer changes seldom.
+	outsideStep = 256 << 20
+)
+
+// openMonitor also turns each GPU's Free into what would be free with no process on it:
+// budgets are of idle GPUs, and what outsiders hold is taken off for as long as they hold it.
+func (n *Node) openMonitor() (err error) {
+	if len(n.config.GPUs) == 0 {
+		return nil
+	}
+	if n.monitor, err = inventory.OpenMonitor(); err != nil {
+		return err
+	}
+	n.onClose(n.monitor.Close)
+	n.config.GPUs = slices.Clone(n.config.GPUs)
+	for i := range n.config.GPUs {
+		gpu := &n.config.GPUs[i]
+		usage, _ := n.monitor.Usage(gpu.UUID) // what cannot be read counts as none
+		gpu.Free = min(gpu.Free+usage.Used, gpu.Memory)
+	}
+	return nil
+}
+
+// describeGPUs completes the offer, whose first devices are those of the config.
+func (n *Node) describeGPUs(ctx context.Context) {
+	for i, gpu := range n.config.GPUs {
+		device := &n.offer.Devices[i]
+		for _, other := range n.config.GPUs {
+			device.Links = append(device.Links, gpu.Links[other.UUID])
+		}
+		device.MemoryOutside, _ = n.readOutside(i)
+	}
+	if len(n.config.GPUs) > 0 && !n.config.NoProbe {
+		if err := n.probe(ctx); err != nil {
+			n.config.Log.Warn("cannot start CUDA, so jobs on the GPUs are likely to fail", "error", err)
+		}
+	}
+}
+
+// watchOutsiders keeps each GPU's MemoryOutside up to date.
+func (n *Node) watchOutsiders() {
+	last := make([]int64, len(n.config.GPUs))
+	for len(last) > 0 {
+		select {
+		case <-n.ctx.Done():
+			return
+		case <-time.After(outsideInterval):
+		}
+		for i := range last {
+			now, known := n.readOutside(i)
+			if !known {
+				continue
+			}
+			// A rise counts only once it is seen twice: a rank that has just exited looks like an outsider.
+			n.mu.Lock()
+			if device := &n.offer.Devices[i]; now <= device.MemoryOutside || last[i] > device.MemoryOutside {
+				device.MemoryOutside = now
+			}
+			n.mu.Unlock()
+			last[i] = now
+		}
+	}
+}
+
+// readOutside returns how much of a GPU's budget is held by processes that this node did not start.
+func (n *Node) readOutside(index int) (held int64, known bool) {
+	gpu := n.config.GPUs[index]
+	usage, err := n.monitor.Usage(gpu.UUID)
+	if err != nil {
+		return 0, false
+	}
+	var ours int64
+	for pid, size := range usage.ByPID {
+		if isDescendant(pid) {
+			ours += size
+		}
+	}
+	// In a container NVML may know our processes by other ids. They must not count twice.
+	if ours == 0 && usage.Used > 0 && n.mayUse(gpu.UUID) {
+		return 0, false
+	}
+	budget := n.offer.Devices[index].MemoryBudget
+	spare := max(gpu.Free-cuda.Overhead-budget, 0)
+	if held = usage.Used - ours - spare; held < outsideStep {
+		return 0, true
+	}
+	return min((held+outsideStep-1)/outsideStep*outsideStep, budget), true
+}
+
+// mayUse reports whether a job holds any of the GPU.
+func (n *Node) mayUse(uuid string) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return slices.ContainsFunc(n.liveAttempts(), func(a *attempt) bool {
+		return slices.ContainsFunc(a.member.Grant.GPUs, func(gpu job.GPUGrant) bool { return gpu.UUID == uuid })
+	})
+}
+
+func isDescendant(pid int) bool {
+	for pid > 1 && pid != os.Getpid() {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // one that is gone has no parent
+		pid = int(procField(string(status), "PPid:"))
+	}
+	return pid == os.Getpid()
+}
