@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds muster and every GPU test into build/gpu, for scripts/gpu-test.sh to run on a host with no Go.
-# It needs no GPU. Packages given as arguments, such as ./cuda, narrow it.
+# It needs no GPU. Packages given as arguments, such as ./cuda, narrow it. With CUDA_HOME set, it adds the gorgonia driver.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -17,6 +17,12 @@ for dir in $packages; do
   echo "${dir//\//-}.test $dir" >>"$out/tests"
 done
 go build -ldflags='-s -w' -o "$out/muster" ./cmd/muster
+
+if [ -n "${CUDA_HOME:-}" ]; then
+  echo "building the tests of cuda on the gorgonia driver"
+  cuda/gorgonia/go.sh test -c -ldflags='-s -w' -o "$out/cuda-gorgonia.test" ./cuda
+  echo "cuda-gorgonia.test cuda" >>"$out/tests"
+fi
 
 printf '%s\n' "$out"/*.test "$out/muster" | xargs -P "$(nproc)" -n 1 gzip
 echo "Built $(du -sh "$out" | cut -f1) in $out. Copy this checkout with it to a GPU host, and there run scripts/gpu-test.sh."

@@ -28,7 +28,7 @@ while read -r binary dir; do
   fi
   count() { grep -cE "^ *--- $1" "$log"; }
   printf '%-4s  %-32s %3d s  %d passed (%d named GPU), %d failed, %d skipped\n' \
-    "$verdict" "$dir" $((SECONDS - start)) "$(count PASS)" "$(count 'PASS: .*GPU')" "$(count FAIL)" "$(count SKIP)"
+    "$verdict" "${binary%.test}" $((SECONDS - start)) "$(count PASS)" "$(count 'PASS: .*GPU')" "$(count FAIL)" "$(count SKIP)"
 done <"$out/tests"
 echo "The full output is in $out/*.log."
 exit $((failures > 0))
