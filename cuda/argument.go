@@ -16,7 +16,7 @@ func takesPointer(p *compile.Param) bool {
 	return p.Kind == compile.Pointer || p.Kind == compile.Other && p.Size == pointerSize
 }
 
-func addressFor(p *compile.Param, a Array) (uint64, error) {
+func addressFor(p *compile.Param, a *Array) (uint64, error) {
 	switch {
 	case a.allocation == nil:
 		return 0, errZeroArray
@@ -38,37 +38,39 @@ func appendRaw(words []uint64, p *compile.Param, raw []byte) ([]uint64, error) {
 	return words, nil
 }
 
-// arrayOf lists the types because a call through an interface would move every argument to the heap.
-func arrayOf(arg any) (Array, bool) {
+// asArray lists the types because a call through an interface would move every argument to the heap.
+func asArray(arg any, to *Array) bool {
 	switch b := arg.(type) {
 	case Array:
-		return b, true
+		*to = b
 	case Buffer[int8]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[uint8]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[int32]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[uint32]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[int64]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[uint64]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[dtype.F16]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[dtype.BF16]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[float32]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[float64]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[dtype.F8E4M3]:
-		return b.Array, true
+		*to = b.Array
 	case Buffer[dtype.F8E5M2]:
-		return b.Array, true
+		*to = b.Array
+	default:
+		return false
 	}
-	return Array{}, false
+	return true
 }
 
 func numberFor(p *compile.Param, arg any) (uint64, error) {

@@ -130,6 +130,9 @@ func (d *Device) within(ancestor *Device) bool {
 
 // Err returns why d cannot be used, or nil: it is closed, or known to be poisoned.
 func (d *Device) Err() error {
+	if !d.closed.Load() && d.core.fault.Load() == nil {
+		return nil
+	}
 	if d.closed.Load() {
 		return fmt.Errorf("%s is %w", d.name, ErrClosed)
 	}

@@ -6,24 +6,20 @@ import (
 )
 
 const (
-	defaultBlock = 256
-	maxBlock     = 1024
+	defaultBlock        = 256
+	maxBlock, maxBlockZ = 1024, 64
+	maxGridX, maxGridYZ = 1<<31 - 1, 65535
 	// Launches with at most this many words of arguments, and buffers, allocate nothing.
-	inlineWords, inlineUses = 16, 6
+	inlineWords, inlineUses = 16, 8
 )
 
 // Dim is a size in up to three dimensions. A Y or Z of 0 means 1.
 type Dim struct{ X, Y, Z int }
 
-func (d Dim) axes() [3]int {
-	if d.Y == 0 {
-		d.Y = 1
-	}
-	if d.Z == 0 {
-		d.Z = 1
-	}
-	return [3]int{d.X, d.Y, d.Z}
-}
+func (d *Dim) store(axes *[3]int) { axes[0], axes[1], axes[2] = d.X, max(d.Y, 1), max(d.Z, 1) }
+
+// within reports whether no axis is negative or above its limit.
+func (d *Dim) within(x, y, z uint) bool { return uint(d.X) <= x && uint(d.Y) <= y && uint(d.Z) <= z }
 
 // Config is the shape of a launch.
 type Config struct {
@@ -46,21 +42,14 @@ func Threads(n int) Config {
 	return Config{Grid: Dim{X: blocks}, Block: Dim{X: defaultBlock}}
 }
 
-var gridLimits, blockLimits = [3]int{1<<31 - 1, 65535, 65535}, [3]int{maxBlock, maxBlock, 64}
-
-func checkShape(grid, block *[3]int, shared int) error {
-	for axis := range 3 {
-		if grid[axis] < 0 || grid[axis] > gridLimits[axis] {
-			return fmt.Errorf("the grid's %c is %d; use 1 to %d", "XYZ"[axis], grid[axis], gridLimits[axis])
-		}
-		if block[axis] < 1 || block[axis] > blockLimits[axis] {
-			return fmt.Errorf("the block's %c is %d; use 1 to %d", "XYZ"[axis], block[axis], blockLimits[axis])
-		}
-	}
-	if threads := block[0] * block[1] * block[2]; threads > maxBlock {
-		return fmt.Errorf("a block has %d threads; use at most %d", threads, maxBlock)
-	}
-	if shared < 0 {
+func (c *Config) check() error {
+	threads := c.Block.X * max(c.Block.Y, 1) * max(c.Block.Z, 1)
+	switch {
+	case !c.Grid.within(maxGridX, maxGridYZ, maxGridYZ):
+		return fmt.Errorf("the grid is %+v; use 1 to %d for X, and to %d for Y and Z", c.Grid, maxGridX, maxGridYZ)
+	case !c.Block.within(maxBlock, maxBlock, maxBlockZ) || threads < 1 || threads > maxBlock:
+		return fmt.Errorf("the block is %+v; use 1 to %d threads in all, with a Z of at most %d", c.Block, maxBlock, maxBlockZ)
+	case c.Shared < 0:
 		return errors.New("the size of shared memory is negative")
 	}
 	return nil
@@ -90,8 +79,7 @@ func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
 			return err
 		}
 	}
-	grid, block := config.Grid.axes(), config.Block.axes()
-	if err := checkShape(&grid, &block, config.Shared); err != nil {
+	if err := config.check(); err != nil {
 		return err
 	}
 	params := k.function.Params
@@ -105,13 +93,17 @@ func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
 	for i, arg := range args {
 		var err error
 		var word uint64
-		if array, ok := arrayOf(arg); ok {
-			word, err = addressFor(&params[i], array)
-			uses = append(uses, Use{array, !params[i].Const})
+		// The use is filled in place: copying a struct that was just written stalls the CPU.
+		uses = append(uses, Use{})
+		if use := &uses[len(uses)-1]; asArray(arg, &use.Array) {
+			use.Write = !params[i].Const
+			word, err = addressFor(&params[i], &use.Array)
 			words = append(words, word)
 		} else if raw, ok := arg.([]byte); ok {
+			uses = uses[:len(uses)-1]
 			words, err = appendRaw(words, &params[i], raw)
 		} else {
+			uses = uses[:len(uses)-1]
 			word, err = numberFor(&params[i], arg)
 			words = append(words, word)
 		}
@@ -124,11 +116,13 @@ func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
 	}
 
 	return s.submit(&operation{uses: uses, kernels: k.names, capturable: true}, func() error {
-		if grid[0] == 0 {
+		if config.Grid.X == 0 {
 			return nil
 		}
 		call := &s.queue.call
-		call.Function, call.Grid, call.Block, call.Shared, call.Threads = k.function, grid, block, config.Shared, s.device.threads
+		call.Function, call.Shared, call.Threads = k.function, config.Shared, s.device.threads
+		config.Grid.store(&call.Grid)
+		config.Block.store(&call.Block)
 		call.Args = append(call.Args[:0], words...)
 		return s.queue.stream.Launch(call)
 	})

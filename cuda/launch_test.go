@@ -72,11 +72,11 @@ func TestWrongLaunchesAreRefused(t *testing.T) {
 		}
 		wantMessage(t, s.Launch(echo, single, out), "takes 10 arguments")
 		for want, config := range map[string]cuda.Config{
-			"grid's X is -1":    cuda.Threads(-1),
-			"grid's Y is 70000": {Grid: cuda.Dim{X: 1, Y: 70000}, Block: single.Block},
-			"block's X is 0":    {Grid: single.Grid},
-			"2048 threads":      {Grid: single.Grid, Block: cuda.Dim{X: 64, Y: 32}},
-			"bytes of shared":   {Grid: single.Grid, Block: single.Block, Shared: miB},
+			"grid is {X:-1 ":      cuda.Threads(-1),
+			"Y:70000":             {Grid: cuda.Dim{X: 1, Y: 70000}, Block: single.Block},
+			"block is {X:0 ":      {Grid: single.Grid},
+			"1024 threads in all": {Grid: single.Grid, Block: cuda.Dim{X: 64, Y: 32}},
+			"bytes of shared":     {Grid: single.Grid, Block: single.Block, Shared: miB},
 		} {
 			wantMessage(t, s.Launch(echo, config, echoArguments(out)...), want)
 		}

@@ -11,7 +11,7 @@ for root in "$toolkit" "$toolkit"/targets/*; do
   [ -f "$root/include/cuda.h" ] || continue
   here=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
   # The toolkit stays off the include path, where its nvml.h would hide go-nvml's own.
-  export CGO_CFLAGS="'-I$here/include' '-DTOOLKIT_CUDA_H=\"$root/include/cuda.h\"' ${CGO_CFLAGS:--O2 -g}"
+  export CGO_CFLAGS="'-I$here/include' '-DTOOLKIT_CUDA_H=\"$root/include/cuda.h\"' -Wno-deprecated-declarations ${CGO_CFLAGS:--O2 -g}"
   export CGO_LDFLAGS="'-L$root/lib64/stubs' '-L$root/lib/stubs' ${CGO_LDFLAGS:-}"
   export GOFLAGS="${GOFLAGS:-} -tags=gorgonia"
   exec go "$@"
