@@ -5,6 +5,9 @@ import (
 	"time"
 )
 
+// maxPreemptors bounds the jobs that wait for their victims at one time, each of which costs a pass several looks at every node.
+const maxPreemptors = 8
+
 // pass is the state of one Plan.
 type pass struct {
 	now      time.Time
@@ -19,8 +22,8 @@ type pass struct {
 	reservation *reservation
 	// soon is the cluster once the jobs that are stopping have gone, and those they stop for have started.
 	soon *pool
-	// preempting lasts until a job is met that preemption cannot help.
-	preempting bool
+	// preemptors is how many more jobs may preempt. None may behind one that preemption cannot help.
+	preemptors int
 
 	decisions []Decision
 	waiting   []waiter
@@ -37,7 +40,7 @@ func newPass(snapshot *Snapshot) *pass {
 	return &pass{
 		now: snapshot.Now, hasGPUs: anyGPU(snapshot.Nodes), capacity: newCapacity(snapshot.Nodes),
 		pool: newPool(snapshot.Nodes, snapshot.Running), running: slices.Clone(snapshot.Running),
-		demands: map[shape]*demand{}, preempting: true,
+		demands: map[shape]*demand{}, preemptors: maxPreemptors,
 		decisions: make([]Decision, 0, len(snapshot.Queue)), waiting: make([]waiter, 0, len(snapshot.Queue)),
 	}
 }
@@ -58,14 +61,17 @@ func (p *pass) consider(request *Request) (share float64, started bool) {
 	}
 	w := waiter{decision: at, demand: d}
 	// A job that no other job's end would help holds nobody back.
-	if (p.reservation == nil || p.preempting) && p.capacity.obstacle(d) == "" {
-		p.preempting = p.preempting && p.preempt(request, d, decision)
-		w.preempts = p.preempting
+	if (p.reservation == nil || p.preemptors > 0) && p.capacity.obstacle(d) == "" {
+		if p.preemptors--; p.preempt(request, d, decision) {
+			w.preempts = true
+		} else {
+			p.preemptors = 0
+		}
 		if p.reservation == nil {
-			p.reservation = reserve(p.pool, p.running, d, p.now)
+			p.reservation = reserve(p.pool, p.capacity.idle(), p.running, d, p.now)
 			p.reservation.decision, decision.StartsBy = at, p.reservation.startsBy
 		} else if w.preempts {
-			p.reservation.holdEverywhere(p.pool, d) // or its victims would start again in their own gap
+			p.reservation.holdEverywhere(p.capacity.idle(), d) // or its victims would start again in their own gap
 		}
 	}
 	p.waiting = append(p.waiting, w)

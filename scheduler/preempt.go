@@ -12,7 +12,7 @@ import (
 const maxTrials = 2048
 
 // fewestVictims returns running jobs whose end makes room for d, or nil if not even all of them would.
-// Among equally few it prefers low priorities, and then those that have done the least work.
+// Among equally few it prefers low priorities, and then those that have done the least work. It leaves p as it was.
 func fewestVictims(p *pool, d *demand, candidates []*Running) []*Running {
 	candidates = slices.DeleteFunc(slices.Clone(candidates), func(run *Running) bool {
 		return !slices.ContainsFunc(run.Grants, func(g job.Grant) bool { return p.byName[g.Node] != nil && d.allows(p.byName[g.Node]) })
@@ -20,11 +20,14 @@ func fewestVictims(p *pool, d *demand, candidates []*Running) []*Running {
 	slices.SortFunc(candidates, func(a, b *Running) int {
 		return cmp.Or(a.Spec.Priority-b.Spec.Priority, b.Started.Compare(a.Started), cmp.Compare(b.Job, a.Job))
 	})
-	if !without(p, candidates).holds(d) {
+	p.vacate(candidates)
+	enough := p.holds(d)
+	if p.restore(candidates); !enough {
 		return nil
 	}
-	best := spareNeedless(p, d, nodeByNode(p.future(), d, candidates))
-	search := victimSearch{pool: p.future(), demand: d, trials: maxTrials}
+	best := spareNeedless(p, d, nodeByNode(p, d, candidates))
+	p.restore(best)
+	search := victimSearch{pool: p, demand: d, trials: maxTrials}
 	for size := 1; size <= len(best); size++ {
 		if victims := search.find(candidates, size); victims != nil {
 			return victims
@@ -33,12 +36,16 @@ func fewestVictims(p *pool, d *demand, candidates []*Running) []*Running {
 	return best
 }
 
-func without(p *pool, victims []*Running) *pool {
-	p = p.future()
+func (p *pool) vacate(victims []*Running) {
 	for _, victim := range victims {
 		p.release(victim.Grants)
 	}
-	return p
+}
+
+func (p *pool) restore(victims []*Running) {
+	for _, victim := range victims {
+		p.hold(victim.Grants)
+	}
 }
 
 // victimSearch tries sets of victims in the order of preference, until its trials run out.
@@ -72,7 +79,7 @@ type tenancy struct {
 	grant job.Grant
 }
 
-// nodeByNode clears the node that costs the fewest victims, and so on until the gang has room.
+// nodeByNode clears the node that costs the fewest victims, and so on until the gang has room in p.
 func nodeByNode(p *pool, d *demand, candidates []*Running) (victims []*Running) {
 	tenants := map[string][]tenancy{}
 	for _, run := range candidates {
@@ -94,14 +101,16 @@ func nodeByNode(p *pool, d *demand, candidates []*Running) (victims []*Running) 
 			}
 		}
 		if cheapest == nil { // the nodes have room, but on GPUs of different models
+			p.restore(victims)
+			p.vacate(candidates)
 			return candidates
 		}
 		for _, victim := range cheapest {
-			p.release(victim.Grants)
 			for _, grant := range victim.Grants {
 				tenants[grant.Node] = slices.DeleteFunc(tenants[grant.Node], func(t tenancy) bool { return t.run == victim })
 			}
 		}
+		p.vacate(cheapest)
 		victims = append(victims, cheapest...)
 	}
 	return victims
@@ -112,9 +121,9 @@ func clearNode(l *Ledger, d *demand, tenants []tenancy) (victims []*Running, cos
 	if len(tenants) == 0 || d.fitsOn(l) {
 		return nil, 0
 	}
-	l = l.clone()
 	for _, tenant := range tenants {
 		l.add(tenant.grant, -1)
+		defer l.add(tenant.grant, 1)
 		victims, cost = append(victims, tenant.run), cost+1/float64(min(len(tenant.run.Grants), d.nodes))
 		if d.fitsOn(l) {
 			return victims, cost
@@ -123,9 +132,8 @@ func clearNode(l *Ledger, d *demand, tenants []tenancy) (victims []*Running, cos
 	return nil, 0
 }
 
-// spareNeedless drops each victim that the others make unnecessary.
+// spareNeedless puts back in p each victim that the others make unnecessary.
 func spareNeedless(p *pool, d *demand, victims []*Running) (needed []*Running) {
-	p = without(p, victims)
 	for _, victim := range slices.Backward(victims) {
 		if p.hold(victim.Grants); !p.holds(d) {
 			p.release(victim.Grants)

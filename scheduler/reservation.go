@@ -15,7 +15,7 @@ type reservation struct {
 }
 
 // reserve finds the first moment at which time limits guarantee room for the job.
-func reserve(current *pool, running []Running, d *demand, now time.Time) *reservation {
+func reserve(current, idle *pool, running []Running, d *demand, now time.Time) *reservation {
 	d = d.smallest()
 	type ending struct {
 		at  time.Time
@@ -54,7 +54,7 @@ func reserve(current *pool, running []Running, d *demand, now time.Time) *reserv
 		}
 		if len(endings) == 0 {
 			r := &reservation{later: current.future()}
-			r.holdEverywhere(current, d)
+			r.holdEverywhere(idle, d)
 			return r
 		}
 	}
@@ -63,9 +63,9 @@ func reserve(current *pool, running []Running, d *demand, now time.Time) *reserv
 // holdEverywhere sets the job's part aside on every node that could ever take it, out of what is free first.
 // With no time limits to go by, any of them may be the next to have room. Picking a few would idle
 // less, but one job that never ends on one of those would starve the gang while the others refill.
-func (r *reservation) holdEverywhere(current *pool, d *demand) {
+func (r *reservation) holdEverywhere(idle *pool, d *demand) {
 	r.closed = true
-	for _, l := range current.ledgers {
+	for _, l := range idle.ledgers {
 		if !d.allows(l) {
 			continue
 		}
@@ -75,7 +75,7 @@ func (r *reservation) holdEverywhere(current *pool, d *demand) {
 			later.add(grant, 1)
 			continue
 		}
-		whole, never := d.fitAnyModel(NewLedger(l.node))
+		whole, never := d.fitAnyModel(l)
 		if never.of != nothing {
 			continue
 		}

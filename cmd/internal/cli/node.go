@@ -15,10 +15,11 @@ import (
 	"github.com/muster-gpu/muster/internal/datadir"
 	"github.com/muster-gpu/muster/internal/ports"
 	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
 )
 
 func nodeCommand() *cobra.Command {
-	var config node.Config
+	config := node.Config{Labels: job.Labels{}}
 	var gpus string
 	verb := &cobra.Command{
 		Use:   "node --join HOST:PORT",
@@ -35,6 +36,7 @@ Ctrl-C or SIGTERM stops the node's jobs, each with its grace, and leaves the clu
 	flags.SortFlags = false
 	flags.Var(into(&config.Join, "HOST:PORT[,...]", cluster.ParseAddrs), "join", "the coordinator; the port defaults to 7400")
 	flags.Var(into(&config.Name, "NAME", parseNodeName), "name", "the node's name (default: the host's)")
+	flags.Var(parsedFlag{"K=V", config.Labels.Set}, "label", "a label that jobs can ask for with --on; a gang keeps to one value of rack if it can")
 	flags.StringVar(&config.DataDir, "data-dir", "", "keep cached files in `DIR` (default: under ~/.local/state/muster)")
 	flags.StringVar(&config.Listen, "listen", "", "gossip at `HOST:PORT` (default: a free port)")
 	flags.Var(into(&config.Advertise, "IP", parseIP), "advertise", "the address at which others reach this host (default: the one that reaches the coordinator)")

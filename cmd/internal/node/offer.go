@@ -51,7 +51,7 @@ func (a Amount) of(total int64) int64 {
 
 // offer works out the node's budgets. One that the hardware cannot meet is refused, not clamped.
 func (c *Config) offer() (job.Node, error) {
-	node := job.Node{Name: c.Name, State: job.NodeReady, Version: version.String(), CPUs: cmp.Or(c.CPUs, inventory.CPUs())}
+	node := job.Node{Name: c.Name, State: job.NodeReady, Labels: c.Labels, Version: version.String(), CPUs: cmp.Or(c.CPUs, inventory.CPUs())}
 	for _, gpu := range c.GPUs {
 		usable := (gpu.Free - cuda.Overhead) >> 20 << 20
 		budget := cmp.Or(c.GPUMemory.of(gpu.Memory), usable)

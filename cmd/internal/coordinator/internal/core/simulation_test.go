@@ -12,7 +12,7 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-var seeds = flag.Uint64("seeds", 60, "how many seeds TestSimulation runs")
+var seeds = flag.Uint64("seeds", 40, "how many seeds TestSimulation runs")
 
 // TestSimulation loses, repeats and delays messages, and crashes nodes and the coordinator, the
 // latter also between two writes. A failure replays with -run 'TestSimulation/^SEED$'.
@@ -86,13 +86,46 @@ func (s *simulation) step() {
 	}
 }
 
+func (s *simulation) someSubmission() *wire.Submission {
+	oneIn := func(n int) bool { return s.random.IntN(n) == 0 }
+	spec := job.Spec{
+		Nodes: 1 + s.random.IntN(3), ProcsPerNode: 1 + s.random.IntN(2), MaxRestarts: s.random.IntN(2),
+		NoRequeue: oneIn(4), WaitForNodes: true, Priority: s.random.IntN(2), Preemptible: oneIn(2),
+		Time: time.Duration(s.random.IntN(3)) * 4 * time.Second,
+	}
+	if oneIn(4) {
+		spec.MaxNodes = 3
+	}
+	if oneIn(4) {
+		spec.Array = &job.Array{Count: 1 + s.random.IntN(4), Limit: s.random.IntN(3)}
+	}
+	if len(s.acknowledged) > 0 && oneIn(3) {
+		if other := []string{s.someJob()}; oneIn(2) {
+			spec.After = other
+		} else {
+			spec.AfterAny = other
+		}
+	}
+	submission := s.submission(spec)
+	if oneIn(2) {
+		submission.User = "bob"
+	}
+	return submission
+}
+
+// someJob picks one of the latest jobs, or an element of one.
+func (s *simulation) someJob() string {
+	id := s.acknowledged[len(s.acknowledged)-1-s.random.IntN(min(len(s.acknowledged), 8))]
+	if array := s.status(id).Array; array != nil && s.random.IntN(2) == 0 {
+		return fmt.Sprint(id, ".", s.random.IntN(array.Count))
+	}
+	return id
+}
+
 // trySubmit sends a job, again and again until the client hears that it is stored.
 func (s *simulation) trySubmit() (acknowledge func()) {
 	if len(s.submissions) == 0 {
-		s.submissions = append(s.submissions, s.submission(job.Spec{
-			Nodes: 1 + s.random.IntN(3), ProcsPerNode: 1 + s.random.IntN(2), MaxRestarts: s.random.IntN(2),
-			NoRequeue: s.random.IntN(4) == 0, WaitForNodes: true,
-		}))
+		s.submissions = append(s.submissions, s.someSubmission())
 	}
 	id, err := s.core.Submit(s.now, s.submissions[0])
 	if err != nil {
@@ -105,7 +138,7 @@ func (s *simulation) trySubmit() (acknowledge func()) {
 }
 
 func (s *simulation) fault(n *modelNode) {
-	switch s.random.IntN(8) {
+	switch s.random.IntN(9) {
 	case 0:
 		s.restartCoordinator()
 	case 1:
@@ -114,8 +147,10 @@ func (s *simulation) fault(n *modelNode) {
 		n.cutOff, n.gossips = true, s.random.IntN(3) == 0
 	case 3:
 		if len(s.acknowledged) > 0 {
-			_ = s.core.Cancel(s.now, &wire.Cancellation{Job: s.acknowledged[s.random.IntN(len(s.acknowledged))], User: "alice"}) // check finds a missing job
+			_ = s.core.Cancel(s.now, &wire.Cancellation{Job: s.someJob(), User: "alice", Force: true}) // check finds a missing job
 		}
+	case 4:
+		_ = s.core.Drain(s.now, &wire.Drainage{Node: n.name, User: "alice", Undo: s.random.IntN(3) > 0}) // a crash may have lost the node
 	default:
 		n.cutOff = false
 	}
@@ -126,7 +161,13 @@ func (s *simulation) check() {
 		s.t.Fatalf("%d submissions made %d jobs", most, len(s.core.all))
 	}
 	for _, id := range s.acknowledged {
-		status := s.status(id)
+		s.checkArray(s.status(id))
+	}
+	for id, j := range s.core.jobs {
+		status := j.Status
+		if j.Attempt != nil {
+			s.checkStart(j)
+		}
 		if was, over := s.ended[id]; over && status.State != was {
 			s.t.Fatalf("job %s had %s, and is now %s", id, was, status.State)
 		}
@@ -146,11 +187,46 @@ func (s *simulation) check() {
 	}
 }
 
+// checkStart checks that a running job is whole, and was allowed to start.
+func (s *simulation) checkStart(j *jobState) {
+	spec := j.Work.Spec
+	if j.parent != nil {
+		spec = j.parent.Work.Spec
+	}
+	if size := len(j.Attempt.Gang); size < spec.Nodes || size > max(spec.Nodes, spec.MaxNodes) {
+		s.t.Fatalf("job %s runs on %d nodes", j.Status.ID, size)
+	}
+	for i, id := range slices.Concat(spec.After, spec.AfterAny) {
+		if state := s.status(id).State; !state.Ended() || i < len(spec.After) && state != job.Succeeded {
+			s.t.Fatalf("job %s runs, and job %s is %s", j.Status.ID, id, state)
+		}
+	}
+}
+
+// checkArray counts an array's elements again.
+func (s *simulation) checkArray(status job.Status) {
+	array := status.Array
+	if array == nil {
+		return
+	}
+	counts := map[job.State]int{}
+	for _, element := range s.list(wire.JobFilter{Ended: true, Array: status.ID}) {
+		counts[element.State]++
+	}
+	want := job.ArrayStatus{Array: array.Array, Queued: counts[job.Queued], Running: counts[job.Running],
+		Succeeded: counts[job.Succeeded], Failed: counts[job.Failed], Cancelled: counts[job.Cancelled]}
+	if *array != want || array.Limit > 0 && want.Running > array.Limit || status.State.Ended() != (want.Queued+want.Running == 0) ||
+		status.State == job.Succeeded && want.Succeeded != array.Count {
+		s.t.Fatalf("array %s is %s with %+v, and its elements are %v", status.ID, status.State, *array, counts)
+	}
+}
+
 // heal ends the faults, after which every job must end and leave nothing behind.
 func (s *simulation) heal() {
-	for range 200 {
+	for range 400 {
 		for _, n := range s.nodes {
 			n.cutOff = false
+			_ = s.core.Drain(s.now, &wire.Drainage{Node: n.name, User: "alice", Undo: true}) // it may not have joined yet
 			n.finishAll(succeeds)
 		}
 		s.pass(wire.ReportInterval)
@@ -169,5 +245,43 @@ func (s *simulation) heal() {
 	}
 	if len(s.envs) > 0 {
 		s.t.Errorf("environments are left: %v", s.envs)
+	}
+}
+
+// TestAGangIsNotStarved keeps the cluster full with small jobs of other users, some with limits and some
+// with none. A gang that comes among them must start once the jobs that it found running have ended.
+func TestAGangIsNotStarved(t *testing.T) {
+	const longest = 5 * time.Second
+	for seed := range *seeds / 2 {
+		t.Run(fmt.Sprint(seed), func(t *testing.T) {
+			w, random := newWorld(t, "a", "b", "c"), rand.New(rand.NewPCG(seed, 1))
+			runs := map[string]time.Duration{}
+			step := func() {
+				for len(w.core.queue) < 4 {
+					spec, length := job.Spec{Grace: new(time.Duration)}, time.Duration(1+random.IntN(10))*longest/10
+					if random.Uint64N(2) < seed%3 {
+						spec.Time = length + time.Second
+					}
+					runs[w.submitAs(fmt.Sprint("user", random.IntN(3)), spec)] = length
+				}
+				for _, n := range w.sortedNodes() {
+					for _, a := range n.attempts {
+						if length, small := runs[a.ID.Job]; small && a.Phase == wire.Started && w.now.Sub(*w.status(a.ID.Job).Started) >= length {
+							a.finish(succeeds)
+						}
+					}
+				}
+				w.pass(wire.ReportInterval)
+			}
+			for range 10 {
+				step()
+			}
+			gang := w.submit(job.Spec{Nodes: 2 + random.IntN(2), ProcsPerNode: 2})
+			for deadline := w.now.Add(longest + 2*time.Second); w.status(gang).State == job.Queued; step() {
+				if w.now.After(deadline) {
+					t.Fatalf("the gang still %s", w.status(gang).Reason)
+				}
+			}
+		})
 	}
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"testing"
 	"time"
 
@@ -32,6 +33,7 @@ type world struct {
 	boots  int
 	nonces int
 	starts map[string]int // by attempt and node
+	writes int
 }
 
 func newWorld(t testing.TB, names ...string) *world {
@@ -87,6 +89,7 @@ func (w *world) settle(writes int) (survived bool) {
 	}
 	for _, step := range steps[:min(writes, len(steps))] {
 		step()
+		w.writes++
 	}
 	if writes < len(steps) {
 		w.restartCoordinator()
@@ -99,7 +102,7 @@ func (w *world) settle(writes int) (survived bool) {
 		delete(w.envs, id)
 	}
 	for _, id := range effects.ForgetJobs {
-		delete(w.jobs, id)
+		maps.DeleteFunc(w.jobs, func(other string, _ *store.Job) bool { return other == id || strings.HasPrefix(other, id+".") })
 	}
 	return true
 }
@@ -160,8 +163,12 @@ func (w *world) submission(spec job.Spec) *wire.Submission {
 	return &wire.Submission{Nonce: "n" + strconv.Itoa(w.nonces), User: "alice", Work: wire.Work{Spec: spec}, Env: []string{"KEY=secret"}}
 }
 
-func (w *world) submit(spec job.Spec) string {
-	id, err := w.core.Submit(w.now, w.submission(spec))
+func (w *world) submit(spec job.Spec) string { return w.submitAs("alice", spec) }
+
+func (w *world) submitAs(user string, spec job.Spec) string {
+	submission := w.submission(spec)
+	submission.User = user
+	id, err := w.core.Submit(w.now, submission)
 	if err != nil {
 		w.t.Fatal(err)
 	}
@@ -206,6 +213,7 @@ type modelNode struct {
 type modelAttempt struct {
 	wire.AttemptReport
 	member   wire.Member
+	command  []string
 	stopping bool
 }
 
@@ -253,7 +261,7 @@ func (n *modelNode) obey(orders *wire.Orders) {
 func (n *modelNode) accept(order *wire.Order) *modelAttempt {
 	gang := order.Assignment.Gang
 	a := &modelAttempt{member: gang[slices.IndexFunc(gang, func(m wire.Member) bool { return m.Boot == n.boot })]}
-	a.ID, a.Phase = order.ID, wire.Reserved
+	a.ID, a.Phase, a.command = order.ID, wire.Reserved, order.Assignment.Work.Spec.Command
 	if !slices.Equal(order.Assignment.Env, []string{"KEY=secret"}) {
 		n.w.t.Fatalf("attempt %s has the environment %q", a.ID, order.Assignment.Env)
 	}
