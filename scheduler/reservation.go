@@ -66,24 +66,22 @@ func reserve(current, idle *pool, running []Running, d *demand, now time.Time) *
 func (r *reservation) holdEverywhere(idle *pool, d *demand) {
 	r.closed = true
 	for _, l := range idle.ledgers {
-		if !d.allows(l) {
+		whole, never := d.fitAnyModel(l)
+		if never.of != nothing || !d.allows(l) {
 			continue
 		}
 		later := r.later.byName[l.node.Name]
 		grant, lack := d.fitAnyModel(later)
-		if lack.of == nothing {
-			later.add(grant, 1)
-			continue
+		if len(d.modelsOn(l)) > 1 { // which model the gang will get is open too
+			lack.of, whole.CPUs, whole.Memory = gpus, l.node.CPUs, l.host.MemoryBudget
 		}
-		whole, never := d.fitAnyModel(l)
-		if never.of != nothing {
-			continue
+		if lack.of != nothing {
+			grant.CPUs, grant.Memory = whole.CPUs, whole.Memory
 		}
-		if lack.of < cpuSlots {
+		if lack.of != nothing && lack.of < cpuSlots {
 			later.closeGPUs()
 			grant.GPUs = nil
 		}
-		grant.CPUs, grant.Memory = whole.CPUs, whole.Memory
 		later.add(grant, 1)
 	}
 	r.later.sort()
