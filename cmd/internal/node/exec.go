@@ -80,20 +80,20 @@ func (a *attempt) sessionFor(p *processes, request *wire.Exec) (s *session, err 
 	if request.Terminal != "" {
 		env["TERM"] = request.Terminal
 	}
-	if s, err = startSession(supervise.Process{Args: request.Command, Env: env.list(), Dir: a.workDir()}, request.Terminal != ""); err == nil {
+	if s, err = startSession(&a.node.supervisors, supervise.Process{Args: request.Command, Env: env.list(), Dir: a.workDir()}, request.Terminal != ""); err == nil {
 		p.sessions[request.Session] = s
 	}
 	return s, err
 }
 
-func startSession(process supervise.Process, terminal bool) (_ *session, err error) {
+func startSession(pool *supervise.Pool, process supervise.Process, terminal bool) (_ *session, err error) {
 	s := &session{ended: make(chan struct{}), changed: newWakeup()}
 	s.room = sync.NewCond(&s.mu)
 	if s.input, err = newInput(terminal); err != nil {
 		return nil, err
 	}
 	s.input.attach(&process)
-	if s.supervisor, err = supervise.Start([]supervise.Process{process}, time.Second, s); err != nil {
+	if s.supervisor, err = pool.Start([]supervise.Process{process}, time.Second, s); err != nil {
 		s.input.close()
 		return nil, err
 	}

@@ -18,6 +18,7 @@ import (
 
 	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
+	"github.com/muster-gpu/muster/cmd/internal/supervise"
 	"github.com/muster-gpu/muster/cmd/internal/worker"
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/datadir"
@@ -66,12 +67,13 @@ type Node struct {
 	offer    job.Node // with nothing reserved
 	network  network
 
-	gossip  *cluster.Membership
-	control *nats.Conn
-	store   *store.Store // on a connection of its own, so that bulk never delays a report
-	blobs   *blob.Cache
-	monitor *inventory.Monitor        // nil without GPUs
-	workers map[string]*worker.Keeper // by rendezvous.Place.Device
+	gossip      *cluster.Membership
+	control     *nats.Conn
+	store       *store.Store // on a connection of its own, so that bulk never delays a report
+	blobs       *blob.Cache
+	supervisors supervise.Pool
+	monitor     *inventory.Monitor        // nil without GPUs
+	workers     map[string]*worker.Keeper // by rendezvous.Place.Device
 
 	ctx      context.Context // ends at Close
 	tasks    sync.WaitGroup
@@ -119,6 +121,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 	if err := n.startWorkers(); err != nil {
 		return err
 	}
+	n.onClose(n.supervisors.Close)
 	var cancel context.CancelFunc
 	n.ctx, cancel = context.WithCancel(context.Background())
 	n.onClose(func() {

@@ -72,7 +72,7 @@ func (a *attempt) startProcesses(model supervise.Process) (_ *processes, err err
 		p.input.attach(&list[0])
 		defer p.input.started()
 	}
-	if p.supervisor, err = supervise.Start(list, a.spec().GracePeriod(), a); err != nil {
+	if p.supervisor, err = a.node.supervisors.Start(list, a.spec().GracePeriod(), a); err != nil {
 		p.close()
 		return nil, err
 	}

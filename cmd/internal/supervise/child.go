@@ -1,7 +1,9 @@
 package supervise
 
 import (
+	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"runtime"
@@ -61,17 +63,45 @@ func supervise() error {
 	signal.Notify(exits, syscall.SIGCHLD)
 	signal.Notify(interrupts, syscall.SIGTERM, syscall.SIGINT, syscall.SIGHUP)
 
-	control := os.NewFile(controlFD, "node")
+	if err := unix.SetNonblock(hostFD, false); err != nil {
+		return err
+	}
+	for {
+		fds, err := receiveFiles(hostFD)
+		if errors.Is(err, io.EOF) {
+			return nil
+		}
+		if err == nil {
+			err = runLaunch(fds, exits, interrupts)
+		}
+		if err != nil {
+			return err
+		}
+	}
+}
+
+// runLaunch returns once no descendant is left.
+func runLaunch(fds []int, exits, interrupts chan os.Signal) error {
+	if err := unix.SetNonblock(fds[0], true); err != nil {
+		return err
+	}
+	control := os.NewFile(uintptr(fds[0]), "node")
+	defer control.Close()
 	job, err := codec.ReadFrame[launch](control)
 	if err != nil {
 		return fmt.Errorf("read the ranks from the node: %w", err)
 	}
+	select {
+	case <-interrupts: // it came while there were no ranks
+	default:
+	}
 	r := &reaper{control: control, grace: job.Grace, running: map[int]int{}, terminated: map[identity]bool{}}
 	for index, c := range job.Commands {
-		r.start(index, c)
+		r.start(index, c, fds[1+index*filesPerRank:][:filesPerRank])
 	}
-	orders := make(chan order)
-	go readOrders(control, orders)
+	orders, over := make(chan order), make(chan struct{})
+	defer close(over)
+	go readOrders(control, orders, over)
 
 	for r.reap(exits) {
 		if len(r.running) == 0 && r.lingerOver == nil && r.killAgain == nil {
@@ -96,26 +126,30 @@ func supervise() error {
 	return nil
 }
 
-func readOrders(control *os.File, orders chan<- order) {
+func readOrders(control *os.File, orders chan<- order, over <-chan struct{}) {
 	for {
 		o, err := codec.ReadFrame[order](control)
 		if err != nil { // the node is gone
-			orders <- order{Kill: true}
+			o = &order{Kill: true}
+		}
+		select {
+		case orders <- *o:
+		case <-over:
 			return
 		}
-		orders <- *o
+		if err != nil {
+			return
+		}
 	}
 }
 
 // report ignores a failure, which means that the node is gone: readOrders acts on that.
 func (r *reaper) report(news report) { _ = codec.WriteFrame(r.control, &news) }
 
-func (r *reaper) start(index int, c command) {
-	first := uintptr(controlFD + 1 + index*filesPerRank)
-	files := []uintptr{first, first + 1, first + 2}
-	pid, failure := c.start(files)
+func (r *reaper) start(index int, c command, files []int) {
+	pid, failure := c.start([]uintptr{uintptr(files[0]), uintptr(files[1]), uintptr(files[2])})
 	for _, fd := range files {
-		unix.Close(int(fd))
+		unix.Close(fd)
 	}
 	if pid != 0 {
 		r.running[pid] = index

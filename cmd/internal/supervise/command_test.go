@@ -133,7 +133,7 @@ func TestStdin(t *testing.T) {
 
 func TestALaunchTooLargeIsRefused(t *testing.T) {
 	t.Parallel()
-	_, err := Start([]Process{{Args: []string{strings.Repeat("x", 17<<20)}}}, 0, nil)
+	_, err := unpooled().Start([]Process{{Args: []string{strings.Repeat("x", 17<<20)}}}, 0, nil)
 	if err == nil || !strings.Contains(err.Error(), "exceed the limit") {
 		t.Errorf("got %v", err)
 	}
@@ -141,7 +141,7 @@ func TestALaunchTooLargeIsRefused(t *testing.T) {
 
 func BenchmarkLaunch(b *testing.B) {
 	for b.Loop() {
-		s, err := Start([]Process{{Args: []string{"true"}}}, 0, echo{})
+		s, err := unpooled().Start([]Process{{Args: []string{"true"}}}, 0, echo{})
 		if err != nil {
 			b.Fatal(err)
 		}

@@ -48,11 +48,23 @@ func shell(number int, script string) Process {
 	return Process{Rank: number, Args: []string{"sh", "-c", script}, Env: []string{"PATH=" + os.Getenv("PATH")}}
 }
 
+// unpooled returns a Pool that keeps no supervisor.
+func unpooled() *Pool { return &Pool{closed: true} }
+
+func (a *attempt) signalSupervisor(signal os.Signal) {
+	a.withProcess(func(supervisor *os.Process) { _ = supervisor.Signal(signal) })
+}
+
 func start(t *testing.T, grace time.Duration, processes ...Process) *attempt {
+	t.Helper()
+	return startIn(t, unpooled(), grace, processes...)
+}
+
+func startIn(t *testing.T, pool *Pool, grace time.Duration, processes ...Process) *attempt {
 	t.Helper()
 	a := &attempt{t: t, pids: map[int]int{}, exits: map[int][]rank.Exit{}, output: map[[2]int][]byte{}}
 	var err error
-	if a.Supervisor, err = Start(processes, grace, a); err != nil {
+	if a.Supervisor, err = pool.Start(processes, grace, a); err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() {

@@ -21,7 +21,7 @@ func cleanInheritance() error {
 		return fmt.Errorf("list open files: %w", err)
 	}
 	for _, fd := range descriptors {
-		if fd >= controlFD {
+		if fd >= hostFD {
 			unix.CloseOnExec(fd)
 		}
 	}

@@ -30,7 +30,7 @@ func actAsNode(script string) int {
 	}
 	interrupts := make(chan os.Signal, 1)
 	signal.Notify(interrupts, syscall.SIGINT)
-	s, err := Start([]Process{shell(0, script)}, forever, echo{})
+	s, err := unpooled().Start([]Process{shell(0, script)}, forever, echo{})
 	if err != nil {
 		return 1
 	}

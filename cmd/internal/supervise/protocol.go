@@ -12,13 +12,14 @@ import (
 // childName is a supervisor's argv[0].
 const childName = "muster-supervisor"
 
-// A supervisor inherits its socket, and then stdin, stdout and stderr for each rank in turn.
+// A supervisor inherits one socket. For each launch it receives on it a control socket, and then stdin, stdout and
+// stderr for each rank in turn. With a control socket of its own, no late order of one launch can reach the next.
 const (
-	controlFD    = 3
+	hostFD       = 3
 	filesPerRank = 3
 )
 
-// launch is the node's first message. The rest are orders, and a closed socket means kill.
+// launch is the first message on a control socket. The rest are orders, and a closed socket means kill.
 type launch struct {
 	Commands []command
 	Grace    time.Duration

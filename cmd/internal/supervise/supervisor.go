@@ -1,18 +1,18 @@
 // Package supervise runs the ranks of a command job so that none of their descendants outlives them.
 //
-// The node starts one supervisor process for each attempt. The supervisor is a subreaper, so every
+// Each attempt has a supervisor process to itself. The supervisor is a subreaper, so every
 // orphan becomes its child, and it has no children exactly when nothing of the attempt is left. That
 // takes a process of its own: waiting for any child would steal the node's other children, and
 // someone must remain to clean up when the node is killed. When the supervisor is killed, the node does.
 package supervise
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
-	"strings"
+	"sync"
 	"sync/atomic"
 	"syscall"
 	"time"
@@ -48,12 +48,14 @@ type Process struct {
 // Supervisor is the node's handle on a supervisor process. Its methods are safe for
 // concurrent use, also from an observer and after the end, but an observer must not call Wait.
 type Supervisor struct {
-	child    *exec.Cmd
+	pool     *Pool
 	control  *os.File
-	mark     mark
 	grace    time.Duration
 	observer rank.Observer
 	ranks    []*watchedRank
+
+	mu   sync.Mutex
+	host *host // nil once it may be serving another launch
 
 	stopped, killed atomic.Bool
 	dismissed       atomic.Bool // the node took over
@@ -65,16 +67,16 @@ type watchedRank struct {
 	number int
 	output *output
 	exited bool
+	code   int
 }
 
-// Start runs the processes under a new supervisor. A process that cannot start is not an error here,
+// Start runs the processes under a supervisor. A process that cannot start is not an error here,
 // but an Exit. The observer is called only from other goroutines, and never if Start fails.
-func Start(processes []Process, grace time.Duration, observer rank.Observer) (*Supervisor, error) {
-	s := &Supervisor{grace: grace, observer: observer, done: make(chan struct{})}
+func (p *Pool) Start(processes []Process, grace time.Duration, observer rank.Observer) (*Supervisor, error) {
+	s := &Supervisor{pool: p, grace: grace, observer: observer, done: make(chan struct{})}
 	if err := s.start(processes); err != nil {
-		if s.child != nil && s.child.Process != nil {
-			_ = s.child.Process.Kill()
-			_ = s.child.Wait()
+		if s.host != nil {
+			_ = s.host.end()
 		}
 		s.control.Close()
 		for _, r := range s.ranks {
@@ -87,10 +89,9 @@ func Start(processes []Process, grace time.Duration, observer rank.Observer) (*S
 }
 
 func (s *Supervisor) start(processes []Process) error {
-	if err := s.spawn(processes); err != nil {
+	if err := s.connect(processes); err != nil {
 		return err
 	}
-	s.mark = setMark(s.child.Process.Pid)
 	message := launch{Grace: s.grace}
 	for _, p := range processes {
 		message.Commands = append(message.Commands, command{Args: p.Args, Env: p.Env, Dir: p.Dir, Path: p.Path, Terminal: p.Terminal != nil})
@@ -101,30 +102,25 @@ func (s *Supervisor) start(processes []Process) error {
 	return codec.WriteFrame(s.control, &message)
 }
 
-func (s *Supervisor) spawn(processes []Process) error {
-	var lent []*os.File // the supervisor's ends, which must not stay open here
+// connect gives a supervisor process the control socket and the ranks' files.
+func (s *Supervisor) connect(processes []Process) (err error) {
+	lent := make([]*os.File, 2) // the supervisor's ends, which must not stay open here
 	defer func() {
 		for _, file := range lent {
 			file.Close()
 		}
 	}()
-	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC|unix.SOCK_NONBLOCK, 0)
-	if err != nil {
-		return os.NewSyscallError("socketpair", err)
-	}
-	s.control = os.NewFile(uintptr(sockets[0]), "supervisor")
-	lent = append(lent, os.NewFile(uintptr(sockets[1]), "node"))
-	inherited := slices.Clone(lent)
-
-	null, err := os.Open(os.DevNull)
-	if err != nil {
+	if s.control, lent[0], err = socketPair(unix.SOCK_STREAM); err != nil {
 		return err
 	}
-	lent = append(lent, null)
+	if lent[1], err = os.Open(os.DevNull); err != nil {
+		return err
+	}
+	files, null := []*os.File{lent[0]}, lent[1]
 	for _, p := range processes {
 		if p.Terminal != nil {
 			s.ranks = append(s.ranks, &watchedRank{number: p.Rank, output: terminalOutput(p.Rank, s.observer, p.Terminal)})
-			inherited = append(inherited, p.Stdin, p.Stdin, p.Stdin)
+			files = append(files, p.Stdin, p.Stdin, p.Stdin)
 			continue
 		}
 		out, writers, err := newOutput(p.Rank, s.observer)
@@ -133,23 +129,19 @@ func (s *Supervisor) spawn(processes []Process) error {
 		}
 		s.ranks = append(s.ranks, &watchedRank{number: p.Rank, output: out})
 		lent = append(lent, writers[:]...)
-		stdin := p.Stdin
-		if stdin == nil {
-			stdin = null
-		}
-		inherited = append(inherited, stdin, writers[0], writers[1])
+		files = append(files, cmp.Or(p.Stdin, null), writers[0], writers[1])
 	}
+	s.host, err = s.pool.lend(files)
+	return err
+}
 
-	env := slices.DeleteFunc(os.Environ(), func(entry string) bool { return strings.HasPrefix(entry, "MUSTER_TOKEN=") })
-	s.child = &exec.Cmd{
-		Path: "/proc/self/exe", Args: []string{childName}, Env: append(env, "GOMAXPROCS=2"),
-		Stdin: null, Stderr: os.Stderr, ExtraFiles: inherited,
-		SysProcAttr: &syscall.SysProcAttr{
-			Setsid:    true,            // out of reach of the node's terminal
-			Pdeathsig: syscall.SIGCONT, // even a stopped supervisor must see its socket close
-		},
+// withProcess calls use, unless the supervisor's process is no longer ours.
+func (s *Supervisor) withProcess(use func(*os.Process)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.host != nil {
+		use(s.host.cmd.Process)
 	}
-	return s.child.Start()
 }
 
 // Stop sends SIGTERM and SIGCONT to every descendant, and SIGKILL after the grace.
@@ -172,12 +164,10 @@ func (s *Supervisor) Kill() {
 func (s *Supervisor) Signal(signal syscall.Signal) { s.send(order{Signal: signal}) }
 
 // Pids lists the ranks and all their descendants, so that the node can measure what they use.
-func (s *Supervisor) Pids() []int {
-	var pids []int
-	eachDescendant(s.child.Process.Pid, func(p process) { pids = append(pids, p.pid) })
-	if s.child.Process.Signal(syscall.Signal(0)) != nil {
-		return nil // the supervisor's pid may be another's by now
-	}
+func (s *Supervisor) Pids() (pids []int) {
+	s.withProcess(func(supervisor *os.Process) {
+		eachDescendant(supervisor.Pid, func(p process) { pids = append(pids, p.pid) })
+	})
 	return pids
 }
 
@@ -190,7 +180,7 @@ func (s *Supervisor) Wait() error {
 
 // send ignores failures: the supervisor has then ended, or is stuck and will be taken over from.
 func (s *Supervisor) send(o order) {
-	_ = s.child.Process.Signal(syscall.SIGCONT)
+	s.withProcess(func(supervisor *os.Process) { _ = supervisor.Signal(syscall.SIGCONT) })
 	_ = s.control.SetWriteDeadline(time.Now().Add(orderTimeout))
 	_ = codec.WriteFrame(s.control, &o)
 }
@@ -204,19 +194,28 @@ func (s *Supervisor) takeOverAfter(grace time.Duration) {
 		}
 	}
 	s.dismissed.Store(true)
-	_ = s.child.Process.Kill()
+	s.withProcess(func(supervisor *os.Process) { _ = supervisor.Kill() })
 }
 
 func (s *Supervisor) watch() {
 	defer close(s.done)
 	finished := s.relayReports()
-	_ = s.child.Process.Kill() // it has nothing left to do, or no way to be heard
+	s.mu.Lock()
+	h := s.host
+	s.host = nil
+	s.mu.Unlock()
 	if !finished {
+		_ = h.cmd.Process.Kill() // it has no way to be heard
 		// Until the supervisor is reaped, no other session can take its number.
-		s.err = killOrphans(s.child.Process.Pid, s.mark)
+		s.err = killOrphans(h.cmd.Process.Pid, h.mark)
 	}
-	cause := s.child.Wait()
 	s.control.Close()
+	// After any trouble, nothing at all is left of the attempt.
+	troubled := !finished || s.stopped.Load() || s.killed.Load() || slices.ContainsFunc(s.ranks, func(r *watchedRank) bool { return r.code != 0 })
+	var cause error
+	if troubled || !s.pool.keep(h) {
+		cause = h.end()
+	}
 
 	lost := signalExit(syscall.SIGKILL)
 	if !finished && !s.dismissed.Load() {
@@ -248,7 +247,7 @@ func (s *Supervisor) relayReports() bool {
 			r.output.start()
 			continue
 		}
-		r.exited = true
+		r.exited, r.code = true, news.Exit.Code
 		s.observer.Exited(r.number, news.Exit)
 	}
 }

@@ -56,9 +56,9 @@ var endings = map[string]struct {
 	"Kill":                  {forever, (*attempt).Kill, "killed by SIGKILL", false},
 	"Stop":                  {50 * time.Millisecond, (*attempt).Stop, "killed by SIGKILL", false},
 	"Stop, then Kill":       {forever, func(a *attempt) { a.Stop(); a.Kill() }, "killed by SIGKILL", false},
-	"supervisor killed":     {forever, func(a *attempt) { _ = a.child.Process.Kill() }, "the supervisor died (signal: killed)", true},
-	"supervisor terminated": {0, func(a *attempt) { _ = a.child.Process.Signal(syscall.SIGTERM) }, "killed by SIGKILL", false},
-	"supervisor stopped":    {forever, func(a *attempt) { _ = a.child.Process.Signal(syscall.SIGSTOP); a.Kill() }, "killed by SIGKILL", false},
+	"supervisor killed":     {forever, func(a *attempt) { a.signalSupervisor(syscall.SIGKILL) }, "the supervisor died (signal: killed)", true},
+	"supervisor terminated": {0, func(a *attempt) { a.signalSupervisor(syscall.SIGTERM) }, "killed by SIGKILL", false},
+	"supervisor stopped":    {forever, func(a *attempt) { a.signalSupervisor(syscall.SIGSTOP); a.Kill() }, "killed by SIGKILL", false},
 }
 
 func TestNothingSurvives(t *testing.T) {
