@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"math"
 	"math/rand/v2"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -174,14 +176,21 @@ func steadyCalls(t *testing.T, buffers func(context.Context, *Comm, int) (Buffer
 			}
 			err = errors.Join(err, c.AllGatherV(ctx, whole.Slice(0, c.Size()), whole.Slice(100, 101), counts), c.Barrier(ctx))
 		}
-		// Allocations are counted for the whole process, so there are enough runs to drown the audit's few.
-		const runs = 200
-		if calls(); c.Rank() > 0 {
-			for range runs + 1 {
+		// The count is the whole process's, the audit's included. What a call allocates shows in every run.
+		fewest := uint64(math.MaxUint64)
+		for range 60 {
+			var before, after runtime.MemStats
+			if c.Rank() > 0 {
 				calls()
+				continue
 			}
-		} else if allocations := testing.AllocsPerRun(runs, calls); allocations >= 4 {
-			t.Errorf("%v allocations in 8 calls of each of %d ranks", allocations, c.Size())
+			runtime.ReadMemStats(&before)
+			calls()
+			runtime.ReadMemStats(&after)
+			fewest = min(fewest, after.Mallocs-before.Mallocs)
+		}
+		if c.Rank() == 0 && fewest > 0 {
+			t.Errorf("%d allocations in 8 calls of each of %d ranks", fewest, c.Size())
 		}
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"math/rand/v2"
 	"slices"
@@ -14,6 +15,8 @@ import (
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/dtype"
 )
+
+var firstSeed = flag.Uint64("seed", 0, "the first seed of the random calls on the host")
 
 var (
 	layouts = []string{"a", "aa", "aaa", "aaaaa", "ab", "abc", "abcd", "abcdef", "aabb", "abaca"}
@@ -32,9 +35,13 @@ func init() {
 }
 
 func TestEveryPathMatchesASerialReduction(t *testing.T) {
-	for seed, layout := range layouts {
+	rounds := 10
+	if underRace || testing.Short() {
+		rounds = 2
+	}
+	for index, layout := range layouts {
 		t.Run(layout, func(t *testing.T) {
-			if err := runLayout(t, layout, randomCalls(uint64(seed), 10*len(kinds), onHost)); err != nil {
+			if err := runLayout(t, layout, randomCalls(*firstSeed+uint64(index), rounds*len(kinds), onHost)); err != nil {
 				t.Fatal(err)
 			}
 		})

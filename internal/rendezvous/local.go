@@ -4,12 +4,14 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"sync"
 )
 
 // Local stands for the nodes of a job whose ranks all run on this host, without a cluster.
 type Local struct {
 	ranks   []Place
 	servers map[string]*Server
+	filling sync.RWMutex // the first server runs before the last exists
 }
 
 // ListenLocal starts a Server on loopback for each node of gang.Ranks.
@@ -29,12 +31,18 @@ func ListenLocal(gang Gang, fault func(rank int, message string)) (*Local, error
 		if err != nil {
 			return nil, errors.Join(err, l.Close())
 		}
+		l.filling.Lock()
 		l.servers[place.Node] = server
+		l.filling.Unlock()
 	}
 	return l, nil
 }
 
-func (l *Local) server(rank int) *Server { return l.servers[l.ranks[rank].Node] }
+func (l *Local) server(rank int) *Server {
+	l.filling.RLock()
+	defer l.filling.RUnlock()
+	return l.servers[l.ranks[rank].Node]
+}
 
 // Address returns the value of EnvAddress for a rank.
 func (l *Local) Address(rank int) string { return l.server(rank).Address(rank) }
