@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs what scripts/gpu-build.sh built. It needs a GPU, NCCL, NVRTC and a C++ compiler, but no Go.
+# Runs what scripts/gpu-build.sh built. It needs a GPU, NCCL, NVRTC, a C++ compiler, PyTorch and JAX, but no Go.
 # A GPU test that cannot run fails. Arguments go to each test binary, as in -test.run GPU.
 set -uo pipefail
 cd "$(dirname "$0")/.."

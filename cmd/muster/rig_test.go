@@ -28,7 +28,7 @@ const patience = 2 * time.Minute
 // rig is a user's shell with a home of its own. At the test's end it stops what it
 // started, and fails the test if any process is left. It sees no GPU unless told to.
 type rig struct {
-	t   *testing.T
+	t   testing.TB
 	dir string   // where commands run
 	env []string // later entries win
 
@@ -37,7 +37,7 @@ type rig struct {
 	nodes       map[string]*process
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t testing.TB) *rig {
 	r := &rig{t: t, dir: t.TempDir(), nodes: map[string]*process{}}
 	r.env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "XDG_") || strings.HasPrefix(v, "MUSTER_") && !strings.HasPrefix(v, "MUSTER_LIB")
@@ -49,7 +49,7 @@ func newRig(t *testing.T) *rig {
 }
 
 // newCluster returns a rig with a coordinator and nodes of 2 CPU slots.
-func newCluster(t *testing.T, names ...string) *rig {
+func newCluster(t testing.TB, names ...string) *rig {
 	r := newRig(t)
 	r.startCoordinator()
 	for _, name := range names {
