@@ -33,7 +33,19 @@ func unhealthy(failure string) ending {
 	return ending{cause: "the device failed its self-test: " + failure, unhealthy: true}
 }
 
-func poisoned(f *fault) ending { return ending{cause: f.Cause, fault: f} }
+// poisoned clears the suspects that it can: on CPUs, unlike GPUs, the cause starts with the kernel that faulted.
+func poisoned(f *fault) ending {
+	e, named := ending{cause: f.Cause, fault: f}, &fault{}
+	for _, s := range f.Suspects {
+		for _, kernel := range s.Kernels {
+			if cause, ok := strings.CutPrefix(f.Cause, "kernel "+kernel+": "); ok {
+				named.Suspects = append(named.Suspects, suspect{ID: s.ID, Kernels: []string{kernel}})
+				e = ending{cause: cause, fault: named}
+			}
+		}
+	}
+	return e
+}
 
 func died(state *os.ProcessState, ready bool) ending {
 	e := ending{cause: "the device's worker was lost", crash: exitFailed}
@@ -79,6 +91,5 @@ func (e *ending) exit(r *run, tasks int) rank.Exit {
 		message := fmt.Sprintf("kernel %s, or another job's, faulted: %s", kernels, e.cause)
 		return rank.Exit{Code: exitFailed, Message: message, Blameless: true, Suspect: true}
 	}
-	cause := strings.TrimPrefix(e.cause, "kernel "+kernels+": ") // On CPUs the cause names it too.
-	return rank.Exit{Code: exitFailed, Message: fmt.Sprintf("kernel %s faulted: %s", kernels, cause)}
+	return rank.Exit{Code: exitFailed, Message: fmt.Sprintf("kernel %s faulted: %s", kernels, e.cause)}
 }

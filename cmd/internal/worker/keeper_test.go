@@ -131,6 +131,13 @@ func TestSeveralSuspectsAreAllRetried(t *testing.T) {
 	}
 }
 
+func TestCPUsNameTheCulpritAmongRunningKernels(t *testing.T) {
+	r := newRig(t, rendezvous.CPU, 1)
+	bystander := r.start(r.write(stuck), shape{}).awaitPrint()
+	r.start(r.write(faulty), shape{}).fail("kernel stray faulted: illegal memory access")
+	bystander.expectBystander(false)
+}
+
 func TestHealthFollowsTheSelfTest(t *testing.T) {
 	r := newRig(t, rendezvous.CPU, 1)
 	keeper := r.keepers[0]
