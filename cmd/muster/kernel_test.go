@@ -6,6 +6,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-gpu/muster/internal/standin"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -112,6 +113,14 @@ func (r *rig) expectRecovery(kind job.Choice) {
 func TestABadAddressCostsOnlyItsJob(t *testing.T) {
 	t.Parallel()
 	newCluster(t, "a").expectRecovery(job.CPU)
+}
+
+func TestABadAddressOnAStandIn(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t)
+	r.showGPUs()
+	r.with(standin.Env(t, 1, "a")...).startNode("a")
+	r.expectRecovery(job.GPU)
 }
 
 func TestABadAddressOnTheGPU(t *testing.T) {
