@@ -68,7 +68,8 @@ func untilError[T any](produce func(yield func(T) bool) error) iter.Seq2[T, erro
 
 // Wait returns a job's status once it has ended. That it failed is no error.
 func (c *Client) Wait(ctx context.Context, id string) (status *job.Status, err error) {
-	for status, err = range c.Watch(ctx, id) {
+	for latest, failure := range c.Watch(ctx, id) {
+		status, err = latest, failure
 	}
 	return status, err
 }

@@ -19,7 +19,7 @@ type capacity struct {
 }
 
 func newCapacity(nodes []Node) *capacity {
-	view := func(clear, undrain bool) func() *pool {
+	view := func(noOutsiders, undrain bool) func() *pool {
 		return sync.OnceValue(func() *pool {
 			nodes := slices.Clone(nodes)
 			for i := range nodes {
@@ -27,7 +27,7 @@ func newCapacity(nodes []Node) *capacity {
 				if node.Paused = false; undrain && node.State == job.NodeDraining {
 					node.State = job.NodeReady
 				}
-				if clear {
+				if noOutsiders {
 					node.Devices = slices.Clone(node.Devices)
 					for d := range node.Devices {
 						node.Devices[d].MemoryOutside = 0

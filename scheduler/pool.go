@@ -151,8 +151,8 @@ func acrossRacks(racks []rack, d *demand) []job.Grant {
 	var best []job.Grant
 	gangs := map[kind][]job.Grant{}
 	for _, r := range racks {
-		gang := append(gangs[r.kind], r.seats...)
-		if gangs[r.kind] = gang; len(gang) >= d.maxNodes {
+		gangs[r.kind] = append(gangs[r.kind], r.seats...)
+		if gang := gangs[r.kind]; len(gang) >= d.maxNodes {
 			return byNode(gang[:d.maxNodes])
 		} else if len(gang) >= d.nodes && len(gang) > len(best) {
 			best = gang

@@ -8,14 +8,10 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// untilFile is a command that runs until the file that follows it exists.
-func untilFile(name string) []string {
-	return []string{"--", "sh", "-c", `until [ -e "$0" ]; do sleep 0.05; done`, name}
-}
-
+// submitUntil submits a job that runs until a file exists.
 func (r *rig) submitUntil(file string, flags ...string) string {
 	r.t.Helper()
-	return r.submit(append(flags, untilFile(file)...)...)
+	return r.submit(append(flags, "--", "sh", "-c", `until [ -e "$0" ]; do sleep 0.05; done`, file)...)
 }
 
 func (r *rig) expectWaiting(id, reason string) {

@@ -264,13 +264,7 @@ func TestAGangIsNotStarved(t *testing.T) {
 					}
 					runs[w.submitAs(fmt.Sprint("user", random.IntN(3)), spec)] = length
 				}
-				for _, n := range w.sortedNodes() {
-					for _, a := range n.attempts {
-						if length, small := runs[a.ID.Job]; small && a.Phase == wire.Started && w.now.Sub(*w.status(a.ID.Job).Started) >= length {
-							a.finish(succeeds)
-						}
-					}
-				}
+				w.finishAfter(runs)
 				w.pass(wire.ReportInterval)
 			}
 			for range 10 {
@@ -283,5 +277,16 @@ func TestAGangIsNotStarved(t *testing.T) {
 				}
 			}
 		})
+	}
+}
+
+// finishAfter ends each of the jobs that has run for its length.
+func (w *world) finishAfter(lengths map[string]time.Duration) {
+	for _, n := range w.sortedNodes() {
+		for _, a := range n.attempts {
+			if length, listed := lengths[a.ID.Job]; listed && a.Phase == wire.Started && w.now.Sub(*w.status(a.ID.Job).Started) >= length {
+				a.finish(succeeds)
+			}
+		}
 	}
 }
