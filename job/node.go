@@ -15,7 +15,7 @@ const (
 type Node struct {
 	Name  string    `json:"name"`
 	State NodeState `json:"state"`
-	// Reason says why the node is drained.
+	// Reason says why the node is drained, or cannot take jobs for now.
 	Reason  string `json:"reason"`
 	Version string `json:"version"`
 	// Address is the IP address at which its ranks are reached.

@@ -82,13 +82,17 @@ func (c *capacity) findObstacle(d *demand) string {
 		return "waits for memory that processes outside Muster hold; `muster nodes` shows where"
 	}
 	var drained []string
+	reason := ""
 	for _, node := range c.nodes {
 		if node.State == job.NodeDraining && d.fitsOn(c.whole().byName[node.Name]) {
-			drained = append(drained, node.Name)
+			drained, reason = append(drained, node.Name), node.Reason
 		}
 	}
+	if reason != "" {
+		reason = " (" + reason + ")"
+	}
 	if len(drained) == 1 {
-		return "waits for node " + drained[0] + ", which is draining"
+		return "waits for node " + drained[0] + ", which is draining" + reason
 	}
 	return "waits for nodes that are draining: " + listSome(drained)
 }

@@ -87,7 +87,16 @@ func (p *pass) start(request *Request, d *demand, decision *Decision) bool {
 	if d.noRoom || later != nil && d.noLastingRoom {
 		return false
 	}
-	if run.Grants = p.pool.place(d, later); run.Grants == nil {
+	if len(request.Avoid) > 0 {
+		elsewhere := *request
+		elsewhere.Spec = new(*request.Spec)
+		elsewhere.Spec.Exclude = slices.Concat(request.Spec.Exclude, request.Avoid)
+		run.Grants = p.pool.place(newDemand(shapeOf(&elsewhere, p.hasGPUs), elsewhere.Spec), later)
+	}
+	if run.Grants == nil {
+		run.Grants = p.pool.place(d, later)
+	}
+	if run.Grants == nil {
 		d.noRoom, d.noLastingRoom = later == nil, true
 		return false
 	}

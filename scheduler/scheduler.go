@@ -21,6 +21,8 @@ type Request struct {
 	RankMemory int64
 	// Alone keeps other jobs off its devices, even if it asked only for a share.
 	Alone bool
+	// Avoid lists nodes that it takes only if no others have room.
+	Avoid []string
 	// Copies is how often the job may start in this plan. 0 stands for 1.
 	Copies int
 	// Firm repeats an earlier Decision's, until the job starts.

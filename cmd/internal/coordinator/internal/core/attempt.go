@@ -84,7 +84,8 @@ func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 	if index == 0 {
 		p.masterPort = report.MasterPort
 	}
-	if report.Refusal != "" {
+	if report.Refusal != "" && j.Attempt.Verdict == nil {
+		c.refused(j, c.nodes[member.Grant.Node], report.Refusal)
 		c.blame(j, store.BlameNobody, member.FirstRank, job.ExitOther, "its node refused it: "+report.Refusal)
 	}
 	if fault := report.Fault; fault != nil && member.Holds(fault.Rank) {
@@ -160,6 +161,7 @@ func (c *Core) advance(j *jobState) {
 	}
 	c.checkComplete(j)
 	c.charge(j)
+	c.review(j)
 	c.orderGang(j)
 	for _, member := range j.Attempt.Gang {
 		if n := c.nodes[member.Grant.Node]; n != nil {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -20,20 +21,21 @@ func (c *Core) Drain(now time.Time, request *wire.Drainage) error {
 	if !wire.ValidUser(request.User) {
 		return errors.New("the request names no user")
 	}
-	if request.Undo {
-		n.Drained = ""
-		c.note(fmt.Sprintf("node %s is undrained by %s", n.name(), request.User))
-	} else {
-		// Draining again only to wait must not wipe out the reason.
-		if reason := wire.Headline(strings.TrimSpace(request.Reason)); reason != "" {
-			n.Drained = "drained by " + request.User + ": " + reason
-		} else if n.Drained == "" {
-			n.Drained = "drained by " + request.User
-		}
-		c.note(fmt.Sprintf("node %s is %s", n.name(), n.Drained))
+	switch reason := wire.Headline(strings.TrimSpace(request.Reason)); {
+	case request.Undo:
+		c.setDrained(n, "")
+	case reason != "":
+		c.setDrained(n, "drained by "+request.User+": "+reason)
+	case n.Drained == "": // draining again only to wait keeps the reason
+		c.setDrained(n, "drained by "+request.User)
 	}
-	c.pending.savedNodes[n], c.pending.reschedule = true, true
 	return nil
+}
+
+func (c *Core) setDrained(n *nodeState, reason string) {
+	n.Drained, n.health = reason, health{}
+	c.pending.savedNodes[n], c.pending.reschedule = true, true
+	c.note(fmt.Sprintf("node %s is %s", n.name(), cmp.Or(reason, "undrained")))
 }
 
 func (c *Core) findNode(name string) (*nodeState, error) {

@@ -21,6 +21,7 @@ type jobState struct {
 	notBefore time.Time // while it backs off
 	blocked   bool      // until the jobs that it depends on are known to have ended
 	firm      bool      // as in scheduler.Decision
+	avoid     []string  // nodes on which it has failed
 	placement uint64    // orders the running jobs by when they were placed; 0 for the others
 	progress  *progress // while it runs
 
@@ -30,7 +31,7 @@ type jobState struct {
 }
 
 func (j *jobState) request() scheduler.Request {
-	request := scheduler.Request{Job: j.Status.ID, User: j.Status.User, Spec: &j.Work.Spec, RankMemory: j.Work.RankMemory, Alone: j.Alone, Copies: 1, Firm: j.firm}
+	request := scheduler.Request{Job: j.Status.ID, User: j.Status.User, Spec: &j.Work.Spec, RankMemory: j.Work.RankMemory, Alone: j.Alone, Copies: 1, Firm: j.firm, Avoid: j.avoid}
 	if j.array != nil {
 		request.Copies = j.copiesAllowed()
 	}

@@ -41,7 +41,8 @@ type nodeState struct {
 	leaving  bool
 	cleaning bool // it still runs attempts that we have given up on
 
-	rival rival
+	rival  rival
+	health health
 }
 
 // rival is another boot that claims a node's name.
@@ -57,7 +58,12 @@ func (n *nodeState) paused() bool  { return !n.reported || n.quiet || n.cleaning
 func (n *nodeState) view() job.Node {
 	node := n.Node.Node
 	node.Reason = n.Drained
-	if n.present() && (n.leaving || n.Drained != "") {
+	for _, device := range node.Devices {
+		if device.Kind == job.CPU && device.Unhealthy != "" && node.Reason == "" && n.present() {
+			node.Reason = "unhealthy: " + device.Unhealthy
+		}
+	}
+	if n.present() && (n.leaving || node.Reason != "") {
 		node.State = job.NodeDraining
 	}
 	return node

@@ -2,7 +2,6 @@ package core
 
 import (
 	"slices"
-	"strings"
 	"testing"
 	"time"
 
@@ -187,9 +186,7 @@ func TestADrainOutlivesItsNodeAndTheCoordinator(t *testing.T) {
 	w.restartCoordinator()
 	w.exchange()
 	w.expect(queued, job.Queued, 0, "node a, which is draining")
-	if node := w.core.Nodes().Nodes[0]; node.State != job.NodeDraining || !strings.HasSuffix(node.Reason, "bob: new fan") {
-		t.Errorf("got %+v", node)
-	}
+	w.expectNode("a", job.NodeDraining, "bob: new fan")
 	drain(wire.Drainage{Undo: true})
 	w.expect(queued, job.Running, 0, "")
 }

@@ -205,9 +205,9 @@ type modelNode struct {
 	term, orderSeq uint64
 	seq            uint64
 
-	cutOff, gossips, leaving bool
-	slowToStop               bool
-	dismissal                string
+	cutOff, gossips, leaving      bool
+	slowToStop                    bool
+	dismissal, refusal, unhealthy string
 }
 
 type modelAttempt struct {
@@ -224,7 +224,7 @@ func (w *world) boot(name string) *modelNode {
 }
 
 func (n *modelNode) offer() job.Node {
-	return job.Node{Name: n.name, State: job.NodeReady, CPUs: 2, Devices: []job.Device{{Kind: job.CPU, MemoryBudget: 1 << 30}}}
+	return job.Node{Name: n.name, State: job.NodeReady, CPUs: 2, Devices: []job.Device{{Kind: job.CPU, MemoryBudget: 1 << 30, Unhealthy: n.unhealthy}}}
 }
 
 func (n *modelNode) report() *wire.Report {
@@ -273,6 +273,8 @@ func (n *modelNode) accept(order *wire.Order) *modelAttempt {
 	}
 	if err := scheduler.NewLedger(n.offer(), held...).Reserve(a.member.Grant); err != nil {
 		a.Phase, a.Refusal = wire.Done, err.Error()
+	} else if n.refusal != "" {
+		a.Phase, a.Refusal = wire.Done, n.refusal
 	}
 	return a
 }
