@@ -29,6 +29,13 @@ func init() {
 		}
 		return err
 	}
+	programs["names-transport"] = func(ctx context.Context, c *Comm) error {
+		buffer, err := deviceFloats(ctx, c, 1)
+		if backend, detail := c.Path(buffer); err == nil && (backend != "nccl" || detail != "NET/Socket") {
+			err = fmt.Errorf("the path is %s (%s)", backend, detail)
+		}
+		return err
+	}
 	programs["lacks-nccl"] = func(ctx context.Context, c *Comm) error {
 		if err := c.Barrier(ctx); err != nil {
 			return err
@@ -92,6 +99,10 @@ func groupAndGraph(ctx context.Context, c *Comm) error {
 
 func TestGPUWorkersGroupCaptureAndReuse(t *testing.T) {
 	runProcesses(t, gpuGang(t, "ab", true), "notes-nccl-id group-and-graph reuses-nccl-id").requireSuccess(t)
+}
+
+func TestGPUPathNamesTheTransport(t *testing.T) {
+	runProcesses(t, gpuGang(t, "ab", false), "names-transport", "NCCL_DEBUG=").requireSuccess(t)
 }
 
 // standInGang gives each rank a GPU of its own, whatever the machine has.
