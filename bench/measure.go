@@ -3,6 +3,7 @@ package bench
 import (
 	"context"
 	"math"
+	"runtime"
 	"slices"
 	"time"
 
@@ -87,6 +88,7 @@ func (r *runner) measure(ctx context.Context, name string, size int64) (*Result,
 
 func (t *trial) run(ctx context.Context, timing *Timing) error {
 	t.rotate()
+	runtime.GC() // Otherwise collecting what the setup allocated takes a core from the calls.
 	if _, err := t.mean(ctx, t.config.Warmup); err != nil {
 		return err
 	}
