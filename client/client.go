@@ -24,8 +24,8 @@ const (
 	dialTimeout = 10 * time.Second
 	callTimeout = 3 * time.Second
 	retryPause  = 100 * time.Millisecond
-	// patience is how long a single request outlasts the coordinator's absence.
-	patience = 20 * time.Second
+	// patience is how long a single request outlasts the coordinator's absence, as while another takes over.
+	patience = 30 * time.Second
 	// watchPatience is how long someone who follows a job does.
 	watchPatience = 30 * time.Minute
 )
@@ -94,7 +94,11 @@ func (c *Client) files(ctx context.Context) (_ *store.Store, err error) {
 			return nil, err
 		}
 	}
-	return store.Open(c.bulk)
+	files, err := store.Open(c.bulk)
+	if err == nil {
+		files.Patience = patience
+	}
+	return files, err
 }
 
 // Close ends the connection. Jobs run on.

@@ -18,6 +18,7 @@ type Config struct {
 	Role Role
 	Boot string
 	// NATS is a coordinator's NATS server. With no host, as in ":7401", it is at the advertised address.
+	// The URLs of a server that Muster does not run may hold its password: gossip is encrypted.
 	NATS     string
 	Protocol int
 	Token    Token

@@ -45,7 +45,7 @@ type Member struct {
 	Role     Role
 	Addr     netip.AddrPort // where it gossips, as advertised
 	Boot     string         // tells its runs apart
-	NATS     string         // a coordinator's NATS server, as host:port
+	NATS     string         // a coordinator's NATS server, as host:port, or the URLs of one that Muster does not run
 	Protocol int            // the version of the messages that it sends over NATS
 	State    State
 }

@@ -4,8 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net"
+	"net/url"
+	"os"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,6 +29,9 @@ var errNoServer = errors.New("no coordinator's NATS server is known")
 // Connect opens a NATS connection with mutual TLS. It tries each of the servers (host:port) once, and fails if
 // none will do. From then on the connection reconnects for ever, and gives up a silent server in about 4 s.
 //
+// If the first server is a list of URLs, as in "nats://user:password@host:4222", Muster does not run it, and the
+// token plays no part. MUSTER_NATS_CREDS, MUSTER_NATS_CA, MUSTER_NATS_CERT and MUSTER_NATS_KEY then name its files.
+//
 // servers is called before each try, and must not use the connection. When it returns nothing, its last
 // list stands. options override the defaults. ctx bounds only the call.
 func Connect(ctx context.Context, token Token, servers func() []string, options ...nats.Option) (*nats.Conn, error) {
@@ -33,10 +40,6 @@ func Connect(ctx context.Context, token Token, servers func() []string, options 
 	}
 	dialer := &natsDialer{servers: servers, ctx: ctx, known: distinct(servers())}
 	options = append([]nats.Option{
-		nats.Secure(token.ClientTLS()),
-		nats.SetCustomDialer(dialer),
-		nats.SkipHostLookup(),
-		nats.IgnoreDiscoveredServers(),
 		nats.Timeout(natsDialTimeout),
 		nats.FlusherTimeout(natsWriteTimeout),
 		nats.ReconnectOnFlusherError(),
@@ -45,6 +48,12 @@ func Connect(ctx context.Context, token Token, servers func() []string, options 
 		nats.MaxReconnects(-1),
 		nats.ReconnectWait(natsReconnectWait),
 		nats.ReconnectJitter(natsReconnectWait, natsReconnectWait),
+	}, options...)
+	if len(dialer.known) > 0 && strings.Contains(dialer.known[0], "://") {
+		return connectOutside(dialer.known[0], options)
+	}
+	options = append([]nats.Option{
+		nats.Secure(token.ClientTLS()), nats.SetCustomDialer(dialer), nats.SkipHostLookup(), nats.IgnoreDiscoveredServers(),
 	}, options...)
 
 	var failures []error
@@ -60,6 +69,32 @@ func Connect(ctx context.Context, token Token, servers func() []string, options 
 		}
 	}
 	return nil, cmp.Or(errors.Join(failures...), errNoServer)
+}
+
+// connectOutside keeps the URLs out of its errors, since they may hold a password.
+func connectOutside(urls string, options []nats.Option) (*nats.Conn, error) {
+	var hosts []string
+	for text := range strings.SplitSeq(urls, ",") {
+		parsed, err := url.Parse(strings.TrimSpace(text))
+		if err != nil || parsed.Host == "" {
+			return nil, errors.New("a NATS URL is malformed; write nats://[USER:PASSWORD@]HOST:PORT, with special characters percent-encoded")
+		}
+		hosts = append(hosts, parsed.Host)
+	}
+	if file := os.Getenv("MUSTER_NATS_CREDS"); file != "" {
+		options = append(options, nats.UserCredentials(file))
+	}
+	if file := os.Getenv("MUSTER_NATS_CA"); file != "" {
+		options = append(options, nats.RootCAs(file))
+	}
+	if file := os.Getenv("MUSTER_NATS_CERT"); file != "" {
+		options = append(options, nats.ClientCert(file, cmp.Or(os.Getenv("MUSTER_NATS_KEY"), file)))
+	}
+	conn, err := nats.Connect(urls, options...)
+	if err != nil {
+		return nil, fmt.Errorf("connect to NATS at %s: %w", strings.Join(hosts, ", "), err)
+	}
+	return conn, nil
 }
 
 // natsDialer gives each try to the next server, so that one that accepts and then hangs is passed over.

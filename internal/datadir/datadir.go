@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -85,7 +86,7 @@ func (d *Dir) checkFormat(want string) error {
 		return d.WriteFile(formatFile, []byte(want+"\n"))
 	}
 	if have := strings.TrimSpace(string(text)); err == nil && have != want {
-		return fmt.Errorf("its format is %q, and this command needs %q; use another --data-dir, or the muster that wrote it", have, want)
+		return fmt.Errorf("its format is %q, and this command needs %q; start it as it was started before, or use another --data-dir", have, want)
 	}
 	return err
 }
@@ -97,13 +98,20 @@ func (d *Dir) Join(name string) string { return filepath.Join(d.Path, name) }
 func (d *Dir) WriteFile(name string, data []byte) error { return writeFile(d.Join(name), data) }
 
 func writeFile(path string, data []byte) error {
+	return WritePrivate(path, func(file io.Writer) error {
+		_, err := file.Write(data)
+		return err
+	})
+}
+
+// WritePrivate is like WriteFile, for any path and whatever fill writes.
+func WritePrivate(path string, fill func(io.Writer) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), ".new-*")
 	if err != nil {
 		return err
 	}
 	defer os.Remove(file.Name())
-	_, err = file.Write(data)
-	if err = cmp.Or(err, file.Sync(), file.Close()); err != nil {
+	if err := cmp.Or(fill(file), file.Sync(), file.Close()); err != nil {
 		return err
 	}
 	if err := os.Rename(file.Name(), path); err != nil {

@@ -19,7 +19,7 @@ import (
 // time, does no harm; the object store would drop the first copy under its readers.
 const (
 	blobPrefix  = "muster.blob."
-	partSize    = 768 << 10
+	partSize    = 512 << 10 // fits a message also as JSON
 	partsAtOnce = 4
 	headPart    = "size"
 	// blobRefresh is the age at which Put writes a blob again, so that it lasts another Retention.
@@ -45,7 +45,15 @@ func eachPart(ctx context.Context, digest blob.Digest, data []byte, move func(ct
 }
 
 // Put stores a blob, unless the store has it. With Get it makes Store a blob.Store.
-func (s *Store) Put(ctx context.Context, data []byte) (blob.Digest, error) {
+func (s *Store) Put(ctx context.Context, data []byte) (digest blob.Digest, err error) {
+	err = s.patiently(ctx, func() error {
+		digest, err = s.putBlob(ctx, data)
+		return err
+	})
+	return digest, err
+}
+
+func (s *Store) putBlob(ctx context.Context, data []byte) (blob.Digest, error) {
 	if len(data) > blob.MaxSize {
 		return "", fmt.Errorf("store a block of %s: the limit is %s", bytesize.Format(int64(len(data))), bytesize.Format(blob.MaxSize))
 	}
@@ -91,7 +99,15 @@ func readHead(head *jetstream.RawStreamMsg) (size int, written time.Time) {
 }
 
 // Get returns a blob, checked against its digest.
-func (s *Store) Get(ctx context.Context, digest blob.Digest) ([]byte, error) {
+func (s *Store) Get(ctx context.Context, digest blob.Digest) (data []byte, err error) {
+	err = s.patiently(ctx, func() error {
+		data, err = s.getBlob(ctx, digest)
+		return err
+	})
+	return data, err
+}
+
+func (s *Store) getBlob(ctx context.Context, digest blob.Digest) ([]byte, error) {
 	if !digest.Valid() {
 		return nil, fmt.Errorf("%q is not a block's digest", digest)
 	}

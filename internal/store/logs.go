@@ -37,7 +37,11 @@ func LogGrew(jobID string) wire.Topic[wire.Empty] {
 
 // AppendLog adds a batch to a job's log. After an error it may or may not be there: send it again unchanged.
 func (s *Store) AppendLog(ctx context.Context, jobID string, batch *LogBatch) error {
-	if err := save(ctx, s.logs, logPrefix+jobID, batch); err != nil {
+	data, err := encode(batch)
+	if err == nil {
+		err = s.logs.put(ctx, logPrefix+jobID, data)
+	}
+	if err != nil {
 		return err
 	}
 	_ = LogGrew(jobID).Publish(s.conn, nil) // followers also poll

@@ -15,7 +15,7 @@ import (
 )
 
 // openStore starts a NATS server on dir, which stop or the test's end shuts down.
-func openStore(t *testing.T, dir string, limits Limits) (s *Store, stop func()) {
+func openStore(t *testing.T, dir string, limits Layout) (s *Store, stop func()) {
 	t.Helper()
 	natsServer, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: dir, NoSigs: true})
 	must(t, err)
@@ -37,7 +37,14 @@ func openStore(t *testing.T, dir string, limits Limits) (s *Store, stop func()) 
 	return s, stop
 }
 
-var roomy = Limits{Logs: 64 << 20, Blobs: 64 << 20}
+var roomy = Layout{Logs: 64 << 20, Blobs: 64 << 20}
+
+func leaseOf(t *testing.T, s *Store) *Lease {
+	t.Helper()
+	lease, err := s.TakeLease(t.Context(), 0)
+	must(t, err)
+	return lease
+}
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -49,14 +56,14 @@ func must(t *testing.T, err error) {
 func TestRecordsOutliveTheServer(t *testing.T) {
 	ctx, dir := t.Context(), t.TempDir()
 	s, stop := openStore(t, dir, roomy)
+	lease := leaseOf(t, s)
 	jobs := []*Job{{Seq: 1, Status: job.Status{ID: "1", ExitCode: new(0)}}, {Seq: 2, Status: job.Status{ID: "2"}}}
 	for _, j := range []*Job{{Seq: 1, Status: job.Status{ID: "1"}}, jobs[1], jobs[0], {Seq: 3, Status: job.Status{ID: "3"}}} {
-		must(t, s.SaveJob(ctx, j))
-		must(t, s.SaveEnv(ctx, j.Status.ID, []string{"OF=" + j.Status.ID}))
+		must(t, lease.SaveJob(ctx, j))
+		must(t, lease.SaveEnv(ctx, j.Status.ID, []string{"OF=" + j.Status.ID}))
 	}
 	node := &Node{Node: job.Node{Name: "gpu.example"}}
-	must(t, s.SaveNode(ctx, node))
-	must(t, s.SaveTerm(ctx, 7))
+	must(t, lease.SaveNode(ctx, node))
 	must(t, s.ForgetJob(ctx, "3"))
 	must(t, s.EraseEnv(ctx, "3"))
 	must(t, s.EraseEnv(ctx, "3"))
@@ -65,15 +72,15 @@ func TestRecordsOutliveTheServer(t *testing.T) {
 	s, _ = openStore(t, dir, roomy)
 	got, err := s.Load(ctx)
 	must(t, err)
-	if want := (&State{Term: 7, Jobs: jobs, Nodes: []*Node{node}, Envs: map[string][]string{"1": {"OF=1"}, "2": {"OF=2"}}}); !reflect.DeepEqual(got, want) {
+	if want := (&State{Jobs: jobs, Nodes: []*Node{node}, Envs: map[string][]string{"1": {"OF=1"}, "2": {"OF=2"}}}); !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
 
 func TestANewerRecordIsRefused(t *testing.T) {
 	s, _ := openStore(t, t.TempDir(), roomy)
-	data, _ := codec.Marshal(&record[uint64]{Format: Format + 1})
-	must(t, s.records.put(t.Context(), termSubject, data))
+	data, _ := codec.Marshal(&record[Job]{Format: Format + 1})
+	must(t, s.records.put(t.Context(), jobPrefix+"1", data))
 	if _, err := s.Load(t.Context()); err == nil || !strings.Contains(err.Error(), "upgrade") {
 		t.Errorf("got %v", err)
 	}
@@ -81,7 +88,7 @@ func TestANewerRecordIsRefused(t *testing.T) {
 
 func TestALogHasEachBatchOnceAndShowsItsGaps(t *testing.T) {
 	ctx := t.Context()
-	s, _ := openStore(t, t.TempDir(), Limits{Logs: 3 * MaxLogBatch, Blobs: 1})
+	s, _ := openStore(t, t.TempDir(), Layout{Logs: 3 * MaxLogBatch, Blobs: 1})
 	add := func(jobID, node string, index uint64, size int) {
 		must(t, s.AppendLog(ctx, jobID, &LogBatch{Node: node, Index: index, Chunks: []LogChunk{{Data: bytes.Repeat([]byte{1}, size)}}}))
 	}

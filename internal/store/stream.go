@@ -21,20 +21,29 @@ type stream struct {
 func (s *stream) do(ctx context.Context, request func(context.Context, jetstream.Stream) error) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	if s.handle.Load() == nil {
-		handle, err := s.js.Stream(ctx, s.name)
+	handle := s.handle.Load()
+	if handle == nil {
+		found, err := s.js.Stream(ctx, s.name)
 		if err != nil {
 			return err
 		}
-		s.handle.Store(&handle)
+		handle = &found
+		s.handle.Store(handle)
 	}
-	return request(ctx, *s.handle.Load())
+	err := request(ctx, *handle)
+	if err != nil {
+		s.handle.Store(nil) // it may describe the stream of a cluster that has since been replaced
+	}
+	return err
 }
 
 func (s *stream) put(ctx context.Context, subject string, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	_, err := s.js.Publish(ctx, subject, data)
+	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == tooLargeCode {
+		return ErrDiskFull
+	}
 	return err
 }
 

@@ -35,7 +35,7 @@ func Muster() int {
 			[]*cobra.Command{runCommand(), jobsCommand(), statusCommand(), logsCommand(), waitCommand(), fetchCommand(), cancelCommand()},
 			launcherCommands(), []*cobra.Command{benchCommand(), exampleCommand()},
 		)},
-		{"Cluster:", []*cobra.Command{coordinatorCommand(), nodeCommand(), nodesCommand(), drainCommand(), undrainCommand(), loginCommand()}},
+		{"Cluster:", []*cobra.Command{coordinatorCommand(), nodeCommand(), nodesCommand(), drainCommand(), undrainCommand(), loginCommand(), backupCommand(), restoreCommand()}},
 	} {
 		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, verb := range group.verbs {

@@ -1,10 +1,13 @@
 package cli
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -34,6 +37,8 @@ Given no token, a new coordinator makes one and keeps it in its data directory.`
 	flags.StringVar(&config.Listen, "listen", ":"+strconv.Itoa(cluster.DefaultPort), "gossip at `HOST:PORT`; NATS has the next port")
 	flags.Var(into(&config.Advertise, "IP", parseIP), "advertise", "the address at which nodes reach this host (default: that of --listen, else of the default route)")
 	flags.StringVar(&config.DataDir, "data-dir", "", "keep jobs, logs and files in `DIR` (default: under ~/.local/state/muster)")
+	flags.Var(into(&config.Peers, "HOST:PORT,...", cluster.ParseAddrs), "peers", "be one of these 3 or 5 coordinators, which outlive the loss of a minority")
+	flags.StringVar(&config.NATS, "nats", "", "use the NATS cluster at `URL` instead of running one; MUSTER_NATS_URL keeps a password off the command line")
 	flags.Var(into(&config.NodeTimeout, "DURATION", parseNodeTimeout), "node-timeout", "a node that is silent for this long is lost (default 5s)")
 	registerTokenFile(flags, &config.Token)
 	return verb
@@ -58,6 +63,9 @@ func runCoordinator(config coordinator.Config) (err error) {
 			return err
 		}
 	}
+	if config.NATS = cmp.Or(config.NATS, os.Getenv("MUSTER_NATS_URL")); config.NATS != "" && !strings.Contains(config.NATS, "://") {
+		config.NATS = "nats://" + config.NATS
+	}
 	config.Log = daemonLog()
 	interrupted, _, stop := interrupts(false)
 	defer stop()
@@ -68,10 +76,11 @@ func runCoordinator(config coordinator.Config) (err error) {
 	defer c.Close()
 
 	fmt.Printf("The coordinator is ready at %s, with its data in %s.\n", c.Addr(), config.DataDir)
+	join := strings.Join(slices.Compact(slices.Sorted(slices.Values(append(config.Peers, c.Addr())))), ",")
 	if c.TokenFile == "" {
-		fmt.Printf("On each host, with the same token in %s, run:\n\n  muster node --join %s\n\n", wire.TokenVariable, c.Addr())
+		fmt.Printf("On each host, with the same token in %s, run:\n\n  muster node --join %s\n\n", wire.TokenVariable, join)
 	} else {
-		fmt.Printf("Copy its token to each host, and there run:\n\n  muster node --join %s --token-file %s\n\n", c.Addr(), c.TokenFile)
+		fmt.Printf("Copy its token to each host, and there run:\n\n  muster node --join %s --token-file %s\n\n", join, c.TokenFile)
 	}
 	<-interrupted.Done()
 	config.Log.Info("the coordinator is stopping; running jobs carry on")

@@ -2,8 +2,10 @@ package coordinator
 
 import (
 	"errors"
+	"fmt"
 	"time"
 
+	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
@@ -21,7 +23,7 @@ func (l *loop) subscribe() error {
 		})
 	})
 	return errors.Join(err,
-		change(l, wire.Submit, l.core.Submit, l.status),
+		change(l, wire.Submit, l.submit, l.status),
 		change(l, wire.Cancel, func(now time.Time, request *wire.Cancellation) (string, error) {
 			return request.Job, l.core.Cancel(now, request)
 		}, l.status),
@@ -33,6 +35,13 @@ func (l *loop) subscribe() error {
 		query(l, wire.ListNodes, func(*wire.Empty) (*wire.NodeList, error) { return l.core.Nodes(), nil }),
 		l.conn.Flush(),
 	)
+}
+
+func (l *loop) submit(now time.Time, submission *wire.Submission) (string, error) {
+	if l.disk.full.Load() {
+		return "", fmt.Errorf("%w, so it takes no new job until there is room in %s", store.ErrDiskFull, l.disk.dir.Path)
+	}
+	return l.core.Submit(now, submission)
 }
 
 func (l *loop) status(id string) (*job.Status, error) {

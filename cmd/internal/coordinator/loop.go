@@ -2,8 +2,8 @@ package coordinator
 
 import (
 	"context"
+	"errors"
 	"log/slog"
-	"sync"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -16,7 +16,7 @@ import (
 
 const (
 	tickInterval  = 100 * time.Millisecond
-	retryInterval = time.Second
+	retryInterval = 250 * time.Millisecond
 	maxEvents     = 1024
 	maxChores     = 1 << 16
 )
@@ -30,17 +30,11 @@ type loop struct {
 	core   *core.Core
 	conn   *nats.Conn
 	store  *store.Store
+	lease  *store.Lease
+	disk   *diskWatch
 	log    *slog.Logger
 	events chan event
 	chores chan func(context.Context) error
-}
-
-func newLoop(conn *nats.Conn, records *store.Store, state *store.State, config Config) (*loop, error) {
-	l := &loop{
-		core: core.New(state, config.NodeTimeout, time.Now()), conn: conn, store: records, log: config.Log,
-		events: make(chan event, maxEvents), chores: make(chan func(context.Context) error, maxChores),
-	}
-	return l, l.subscribe()
 }
 
 // post drops the event when the loop is behind: every sender repeats itself.
@@ -51,22 +45,11 @@ func (l *loop) post(e event) {
 	}
 }
 
-// start runs the loop until stop is called.
-func (l *loop) start(gossip *cluster.Membership) (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	var group sync.WaitGroup
-	group.Go(func() { l.run(ctx, gossip) })
-	group.Go(func() { l.doChores(ctx) })
-	group.Go(func() { keepRoomForFiles(ctx, l.store, l.log) })
-	return func() {
-		cancel()
-		group.Wait()
-	}
-}
-
+// run returns when ctx ends, or the lease is found to be lost.
 func (l *loop) run(ctx context.Context, gossip *cluster.Membership) {
 	ticker := time.NewTicker(tickInterval)
 	defer ticker.Stop()
+	l.core.Gossip(rumors(gossip.Members()))
 	for {
 		var answers []func()
 		select {
@@ -108,17 +91,17 @@ func rumors(members []cluster.Member) map[string]core.Rumor {
 	return rumors
 }
 
-// persist stores the effects, however long that takes. It returns false if ctx ends first.
+// persist stores the effects, however long that takes. It returns false if ctx or the lease ends first.
 func (l *loop) persist(ctx context.Context, effects *core.Effects) bool {
 	var writes []func() error
 	for _, env := range effects.Envs {
-		writes = append(writes, func() error { return l.store.SaveEnv(ctx, env.Job, env.Vars) })
+		writes = append(writes, func() error { return l.lease.SaveEnv(ctx, env.Job, env.Vars) })
 	}
 	for _, node := range effects.Nodes {
-		writes = append(writes, func() error { return l.store.SaveNode(ctx, node) })
+		writes = append(writes, func() error { return l.lease.SaveNode(ctx, node) })
 	}
 	for _, job := range effects.Jobs {
-		writes = append(writes, func() error { return l.store.SaveJob(ctx, job) })
+		writes = append(writes, func() error { return l.lease.SaveJob(ctx, job) })
 	}
 	// Not a chore: the node might be back, and its record new, before a chore ran.
 	for _, name := range effects.ForgetNodes {
@@ -126,6 +109,9 @@ func (l *loop) persist(ctx context.Context, effects *core.Effects) bool {
 	}
 	for _, write := range writes {
 		for err := write(); err != nil; err = write() {
+			if errors.Is(err, store.ErrDeposed) {
+				return false
+			}
 			if ctx.Err() == nil {
 				l.log.Error("cannot store the cluster's state, so nothing is decided or acknowledged", "error", err)
 			}

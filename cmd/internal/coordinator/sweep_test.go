@@ -34,7 +34,9 @@ func TestSweepSparesWhatJobsNeed(t *testing.T) {
 	defer conn.Close()
 	files, err := store.Open(conn)
 	must(err)
-	must(files.Create(ctx, store.Limits{Logs: block, Blobs: 6 * block}))
+	must(files.Create(ctx, store.Layout{Logs: block, Blobs: 6 * block}))
+	lease, err := files.TakeLease(ctx, 0)
+	must(err)
 
 	blocks := map[byte]blob.Digest{}
 	put := func(name byte) []blob.Digest {
@@ -50,9 +52,9 @@ func TestSweepSparesWhatJobsNeed(t *testing.T) {
 	program, err := (&plan.Program{Inputs: []plan.Input{{Content: plan.Content{Blocks: put('i')}}}}).Store(ctx, files)
 	must(err)
 	work := wire.Work{Program: program}
-	must(files.SaveJob(ctx, &store.Job{Work: work, Checkpoint: snapshot('c'), Status: job.Status{ID: "1", State: job.Running}}))
-	must(files.SaveJob(ctx, &store.Job{Work: work, Results: []blob.Digest{snapshot('r')}, Status: job.Status{ID: "2", State: job.Succeeded, Ended: &later}}))
-	must(files.SaveJob(ctx, &store.Job{Work: work, Results: []blob.Digest{snapshot('o')}, Status: job.Status{ID: "3", State: job.Succeeded, Ended: new(later.AddDate(0, 0, -2))}}))
+	must(lease.SaveJob(ctx, &store.Job{Work: work, Checkpoint: snapshot('c'), Status: job.Status{ID: "1", State: job.Running}}))
+	must(lease.SaveJob(ctx, &store.Job{Work: work, Results: []blob.Digest{snapshot('r')}, Status: job.Status{ID: "2", State: job.Succeeded, Ended: &later}}))
+	must(lease.SaveJob(ctx, &store.Job{Work: work, Results: []blob.Digest{snapshot('o')}, Status: job.Status{ID: "3", State: job.Succeeded, Ended: new(later.AddDate(0, 0, -2))}}))
 	expect := func(now time.Time, want string) {
 		t.Helper()
 		_, err := sweepFiles(ctx, files, now)
@@ -67,6 +69,6 @@ func TestSweepSparesWhatJobsNeed(t *testing.T) {
 	put('g')
 	expect(time.Now(), "icrog") // It may belong to a job that is still being sent.
 	expect(later, "icro")
-	must(files.SaveJob(ctx, &store.Job{Work: work, Checkpoint: snapshot('g'), Status: job.Status{ID: "4", State: job.Queued}}))
+	must(lease.SaveJob(ctx, &store.Job{Work: work, Checkpoint: snapshot('g'), Status: job.Status{ID: "4", State: job.Queued}}))
 	expect(later, "icrg")
 }

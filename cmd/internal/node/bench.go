@@ -10,7 +10,6 @@ import (
 	"github.com/muster-gpu/muster/bench"
 	"github.com/muster-gpu/muster/cmd/internal/supervise"
 	"github.com/muster-gpu/muster/collective"
-	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -27,7 +26,8 @@ func (a *attempt) runBenchProcesses() {
 	a.supervise(supervise.Process{Path: "/proc/self/exe", Args: []string{benchProcess, string(config), reportFile}, Dir: a.workDir()})
 	// Only rank 0 writes one, and only if it succeeds.
 	if report, err := os.ReadFile(reportFile); err == nil {
-		if err := a.storeResult(0, func() (blob.Digest, error) { return a.node.store.Put(a.wanted, report) }); err != nil {
+		result, err := a.node.store.Put(a.wanted, report)
+		if a.addResult(0, result); err != nil {
 			a.fault(0, "store the benchmark's report: "+err.Error())
 		}
 	}

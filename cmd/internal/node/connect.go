@@ -53,8 +53,11 @@ func (n *Node) connect(ctx context.Context) error {
 		return err
 	}
 	bulk, err := n.dial(ctx)
-	if err == nil {
-		n.store, err = store.Open(bulk)
+	if err != nil {
+		return err
+	}
+	if n.store, err = store.Open(bulk); err == nil {
+		n.store.Patience = store.Retention // a job's transfers wait for as long as the job lives
 	}
 	return err
 }

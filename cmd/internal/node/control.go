@@ -108,8 +108,20 @@ func (n *Node) describe() job.Node {
 		device := &node.Devices[i]
 		state := n.workers[deviceKey(device)].State()
 		device.Generation, device.Unhealthy = state.Generation, state.Unhealthy
+		if device.Kind == job.CPU && n.diskFull.Load() {
+			device.Unhealthy = "the disk under " + n.dir.Path + " is full"
+		}
 	}
 	return node
+}
+
+// checkDisk keeps new jobs off a node that has no room for their logs.
+func (n *Node) checkDisk() {
+	const least = 8 << 20
+	disk, err := n.dir.Disk()
+	if full := err == nil && disk.Size > 0 && disk.Free < least; n.diskFull.Swap(full) != full {
+		n.config.Log.Warn("the node's disk has changed", "full", full, "dir", n.dir.Path)
+	}
 }
 
 func (n *Node) keepReporting() {
@@ -121,6 +133,7 @@ func (n *Node) keepReporting() {
 		case <-n.ctx.Done():
 			return
 		case <-ticker.C:
+			n.checkDisk()
 		case <-n.changed:
 		}
 	}

@@ -34,8 +34,7 @@ func (a *attempt) outputDir(rank int) string { return a.scratchFile("rank-" + st
 // prepareFiles makes the directories of a command's ranks.
 func (a *attempt) prepareFiles() error {
 	if upload := a.assignment.Work.Upload; upload != "" {
-		ctx := a.goals[wire.Stop]
-		if err := persistently(ctx, func() error { return tree.Unpack(ctx, a.node.blobs, upload, a.workDir()) }); err != nil {
+		if err := tree.Unpack(a.goals[wire.Stop], a.node.blobs, upload, a.workDir()); err != nil {
 			return fmt.Errorf("copy the uploaded directory: %w", err)
 		}
 	}
@@ -82,19 +81,17 @@ func (a *attempt) storeOutput(number int) error {
 	if listing.Empty() {
 		return nil
 	}
-	return a.storeResult(number, func() (blob.Digest, error) { return listing.Pack(a.wanted, a.node.store, nil) })
+	result, err := listing.Pack(a.wanted, a.node.store, nil)
+	a.addResult(number, result)
+	return err
 }
 
-// storeResult adds what put stores to the exit of a rank that has ended.
-func (a *attempt) storeResult(number int, put func() (blob.Digest, error)) error {
-	return persistently(a.wanted, func() error {
-		result, err := put()
-		a.update(func(r *wire.AttemptReport) {
-			rank := rankReport(r, number)
-			exit := *rank.Exit // a report on its way may share the old one
-			exit.Result, rank.Exit = result, &exit
-		})
-		return err
+// addResult completes the exit of a rank that has ended.
+func (a *attempt) addResult(number int, result blob.Digest) {
+	a.update(func(r *wire.AttemptReport) {
+		rank := rankReport(r, number)
+		exit := *rank.Exit // a report on its way may share the old one
+		exit.Result, rank.Exit = result, &exit
 	})
 }
 

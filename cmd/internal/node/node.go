@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -82,6 +83,8 @@ type Node struct {
 	changed   wakeup        // the next report is due now
 	joined    chan struct{} // closed at the first orders
 	dismissed chan error
+
+	diskFull atomic.Bool
 
 	mu        sync.Mutex
 	attempts  map[wire.AttemptID]*attempt

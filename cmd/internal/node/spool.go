@@ -2,8 +2,6 @@ package node
 
 import (
 	"bufio"
-	"context"
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -47,30 +45,23 @@ func openSpool(a *attempt) (*spool, error) {
 	n := a.node
 	template := store.LogBatch{Attempt: a.id.Number, Node: n.config.Name, Size: a.assignment.Size()}
 	return newSpool(n.scratch(), template, maxLog, func(batch *store.LogBatch) error {
-		err := persistently(n.ctx, func() error { return n.store.AppendLog(n.ctx, a.id.Job, batch) })
-		if err != nil && n.ctx.Err() == nil {
-			n.config.Log.Warn("dropped some of a job's output", "job", a.id.Job, "error", err)
+		err := n.store.AppendLog(n.ctx, a.id.Job, batch)
+		// While the ranks run, a full store is waited for. After them, it must not keep the job from ending.
+		for refusals := 0; err != nil && refusals < shipRefusals; err = n.store.AppendLog(n.ctx, a.id.Job, batch) {
+			if !store.Unreachable(err) && a.ranksGone.Err() != nil {
+				refusals++
+			}
+			select {
+			case <-n.ctx.Done():
+				return n.ctx.Err()
+			case <-time.After(shipRetry):
+			}
+		}
+		if err != nil {
+			n.config.Log.Warn("dropped the rest of a job's output", "job", a.id.Job, "error", err)
 		}
 		return err
 	})
-}
-
-// persistently outlasts any absence of the store, but not its refusal.
-func persistently(ctx context.Context, try func() error) error {
-	for refusals := 0; ; {
-		err := try()
-		if err != nil && !store.Unreachable(err) {
-			refusals++
-		}
-		if err == nil || refusals == shipRefusals {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(shipRetry):
-		}
-	}
 }
 
 func newSpool(dir string, template store.LogBatch, limit int64, ship func(*store.LogBatch) error) (*spool, error) {
@@ -123,8 +114,7 @@ func (s *spool) shipAll() {
 	for {
 		var last bool
 		if batch.Chunks, last = s.next(); len(batch.Chunks) > 0 {
-			// A batch that is refused leaves a gap in the indexes, which readers show.
-			if err := s.ship(&batch); errors.Is(err, context.Canceled) {
+			if s.ship(&batch) != nil {
 				return
 			}
 			batch.Index++

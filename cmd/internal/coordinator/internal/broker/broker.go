@@ -2,13 +2,17 @@
 package broker
 
 import (
+	"cmp"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"strconv"
+	"net/url"
+	"strings"
 	"sync"
+	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -16,72 +20,122 @@ import (
 
 // Config says where the server listens and stores.
 type Config struct {
+	Name string // unique among its peers, and the same at each start
 	Host string
 	Port int // 0 for any
 	Dir  string
 	TLS  *tls.Config // must demand a client certificate: it is the only authentication
 	// Durable syncs each write to disk before it is acknowledged.
 	Durable bool
-	Log     *slog.Logger
+	// Routes holds every server's host:port for replication, this one's too. RoutePort is ours.
+	Routes    []string
+	RoutePort int
+	Log       *slog.Logger
 }
 
 // Broker is a running NATS server with JetStream.
-type Broker struct{ server *server.Server }
+type Broker struct {
+	config  Config
+	current atomic.Pointer[instance]
+}
+
+type instance struct {
+	*server.Server
+	log *logger
+}
 
 // A large store takes a while to recover.
 const startTimeout = 5 * time.Minute
 
 // Start returns once the server takes connections.
 func Start(config Config) (*Broker, error) {
+	b := &Broker{config: config}
+	if err := b.start(); err != nil {
+		return nil, err
+	}
+	b.config.Port = b.current.Load().Addr().(*net.TCPAddr).Port
+	return b, nil
+}
+
+func (c *Config) options() *server.Options {
 	options := &server.Options{
-		ServerName: "muster",
-		Host:       config.Host, Port: config.Port,
+		ServerName: c.Name,
+		Host:       c.Host, Port: cmp.Or(c.Port, server.RANDOM_PORT),
 		NoSigs:    true,
-		TLSConfig: config.TLS, TLSVerify: true, TLSTimeout: 10,
-		JetStream: true, StoreDir: config.Dir, SyncAlways: config.Durable,
+		TLSConfig: c.TLS, TLSVerify: true, TLSTimeout: 10,
+		JetStream: true, StoreDir: c.Dir, SyncAlways: c.Durable,
 		// The streams have their own caps. The default would refuse them once the disk has filled a little.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 64 << 20,
 		DisableJetStreamBanner: true,
 		PingInterval:           10 * time.Second,
 	}
-	if config.Port == 0 {
-		options.Port = server.RANDOM_PORT
+	for _, route := range c.Routes {
+		options.Routes = append(options.Routes, &url.URL{Scheme: "nats-route", Host: route})
+		options.Cluster = server.ClusterOpts{
+			Name: "muster", Host: c.Host, Port: c.RoutePort, TLSConfig: c.TLS, TLSTimeout: 10,
+			NoAdvertise: true, PingInterval: 2 * time.Second, MaxPingsOut: 2,
+		}
 	}
-	natsServer, err := server.NewServer(options)
+	return options
+}
+
+func (b *Broker) start() error {
+	natsServer, err := server.NewServer(b.config.options())
 	if err != nil {
-		return nil, fmt.Errorf("start NATS: %w", err)
+		return fmt.Errorf("start NATS: %w", err)
 	}
-	log := &logger{Logger: config.Log}
+	log := &logger{Logger: b.config.Log}
 	natsServer.SetLogger(log, false, false)
-	natsServer.Start() // reports a failure only to its logger
-	if err = log.failure(); err == nil && !natsServer.ReadyForConnections(startTimeout) {
-		err = errors.New("it did not become ready")
+	b.current.Store(&instance{natsServer, log})
+	natsServer.Start()
+	// It reports a failure only to its logger, and that of the routes' port only later.
+	for deadline := time.Now().Add(startTimeout); err == nil && !natsServer.ReadyForConnections(50*time.Millisecond); {
+		if err = log.failure(); err == nil && time.Now().After(deadline) {
+			err = errors.New("it did not become ready")
+		}
 	}
-	b := &Broker{natsServer}
-	if err != nil {
+	if err = cmp.Or(err, log.failure()); err != nil {
 		b.Close()
-		return nil, fmt.Errorf("start NATS on %s: %w", net.JoinHostPort(config.Host, strconv.Itoa(config.Port)), err)
+		return fmt.Errorf("start NATS: %w", err)
 	}
-	return b, nil
+	return nil
 }
 
 // Port returns the port that the server listens on.
-func (b *Broker) Port() int { return b.server.Addr().(*net.TCPAddr).Port }
+func (b *Broker) Port() int { return b.config.Port }
 
 // InProcessConn connects without a socket. It makes Broker a nats.InProcessConnProvider.
-func (b *Broker) InProcessConn() (net.Conn, error) { return b.server.InProcessConn() }
+func (b *Broker) InProcessConn() (net.Conn, error) { return b.current.Load().InProcessConn() }
+
+// Choked reports whether a write has found the disk full. Its stream then takes nothing until Restart.
+func (b *Broker) Choked() bool { return b.current.Load().log.choked.Load() }
+
+// Restart replaces the server with a new one on the same ports and data. If that fails, it stays Choked.
+func (b *Broker) Restart() error {
+	b.Close()
+	err := b.start()
+	if err != nil {
+		b.current.Load().log.choked.Store(true)
+	}
+	return err
+}
 
 // Close stops the server and waits for it.
 func (b *Broker) Close() {
-	b.server.Shutdown()
-	b.server.WaitForShutdown()
+	b.current.Load().Shutdown()
+	b.current.Load().WaitForShutdown()
 }
+
+const warningsPerMinute = 8
 
 // logger passes the server's complaints on, and keeps the first fatal one.
 type logger struct {
 	*slog.Logger
-	mu    sync.Mutex
-	fatal error
+	mu       sync.Mutex
+	fatal    error
+	since    time.Time
+	warnings int
+	choked   atomic.Bool
 }
 
 func (l *logger) failure() error {
@@ -104,8 +158,23 @@ func (l *logger) Fatalf(format string, args ...any) {
 	}
 }
 
+func (l *logger) Warnf(format string, args ...any) {
+	message := fmt.Sprintf(format, args...)
+	if strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, syscall.EDQUOT.Error()) || strings.Contains(message, "out of resources") {
+		l.choked.Store(true)
+	}
+	// While a peer is down, the server says so several times a second.
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if time.Since(l.since) > time.Minute {
+		l.since, l.warnings = time.Now(), 0
+	}
+	if l.warnings++; l.warnings <= warningsPerMinute {
+		l.Warn("nats: " + message)
+	}
+}
+
 func (l *logger) Errorf(format string, args ...any) { l.Warnf(format, args...) }
-func (l *logger) Warnf(format string, args ...any)  { l.Warn("nats: " + fmt.Sprintf(format, args...)) }
 func (l *logger) Noticef(string, ...any)            {}
 func (l *logger) Debugf(string, ...any)             {}
 func (l *logger) Tracef(string, ...any)             {}

@@ -1,0 +1,107 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"testing"
+
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/job"
+)
+
+// smallDisk is a file system of 64 MiB at the rig's "disk", in a mount namespace of its own.
+type smallDisk struct {
+	*rig
+	pid string
+}
+
+func newSmallDisk(r *rig) smallDisk {
+	mount := "mount -t tmpfs -o size=64M none " + r.mkdir("disk")
+	if output, err := exec.Command("unshare", "--mount", "sh", "-c", mount).CombinedOutput(); err != nil {
+		r.t.Skipf("needs root or CAP_SYS_ADMIN, with unshare and nsenter, to mount a small disk: %v: %s", err, output)
+	}
+	return smallDisk{r, strconv.Itoa(r.start("unshare", "--mount", "sh", "-c", mount+" && echo mounted && exec sleep 1000").await("mounted").cmd.Process.Pid)}
+}
+
+func (d smallDisk) startOn(program string, args ...string) *process {
+	return d.start("nsenter", append([]string{"--target", d.pid, "--mount", filepath.Join(binDir, program), "--data-dir", d.path("disk/data")}, args...)...).await("is ready")
+}
+
+func (d smallDisk) filler() string { return "/proc/" + d.pid + "/root" + d.path("disk/filler") }
+
+// fill takes all the room there is, and returns at the first refusal.
+func (d smallDisk) fill() {
+	file, err := os.OpenFile(d.filler(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	defer file.Close()
+	for err == nil {
+		_, err = file.Write(make([]byte, 64<<10))
+	}
+}
+
+func (d smallDisk) empty() {
+	if err := os.Remove(d.filler()); err != nil {
+		d.t.Fatal(err)
+	}
+}
+
+func TestACoordinatorOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	disk := newSmallDisk(r)
+	r.addr = freeLoopbackAddr()
+	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
+	coordinator := disk.startOn("coordinator", "--listen", r.addr)
+	r.startNode("a")
+	doomed := r.submit("sleep", "1000")
+	// It writes all the while, so that some write meets the full disk.
+	talker := r.start("muster", "run", "--", "sh", "-c", `i=0; until [ -e go ]; do printf '%8000d\n' $((i+=1)); sleep 0.02; done; echo end`).await("1\n")
+
+	disk.fill()
+	coordinator.await("the disk is full")
+	r.fails(job.ExitOther, "the coordinator's disk is full", "run", "true")
+	r.muster("cancel", doomed)
+	r.fails(job.ExitOther, "was cancelled", "wait", doomed)
+
+	disk.empty()
+	coordinator.await("room again")
+	r.muster("run", "true")
+	r.write("go", "")
+	lines := strings.Fields(talker.expect(0).stdout.String())
+	for i, line := range lines {
+		if want := strconv.Itoa(i + 1); line != want && (line != "end" || i != len(lines)-1) {
+			t.Fatalf("line %s is %q", want, line)
+		}
+	}
+}
+
+func TestANodeOnAFullDisk(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t)
+	disk := newSmallDisk(r)
+	node := disk.startOn("node", "--join", r.addr, "--name", "a", "--cpus", "2")
+	running := r.start("muster", "run", "--", "sh", "-c", `echo before; until [ -e go ]; do sleep 0.05; done; seq 100000`).await("before")
+
+	disk.fill()
+	node.await("full=true")
+	r.eventually(func() error {
+		if listing := r.muster("nodes"); !strings.Contains(listing, "is full") {
+			return fmt.Errorf("got %s", listing)
+		}
+		return nil
+	})
+	waiting := r.submit("--wait-for-nodes", "true")
+	r.write("go", "")
+	running.expect(0, "no space left on device")
+	if status := r.status(waiting); status.State != job.Queued {
+		t.Errorf("got %+v", status)
+	}
+	disk.empty()
+	r.muster("wait", waiting)
+}

@@ -1,0 +1,164 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// One coordinator at a time may write records: the one that last wrote the term. Each of its writes is
+// conditional on that, so JetStream itself refuses a deposed one, however long it has been frozen.
+// Beats only tell the others when to try. They are timed by each reader's own clock, never compared with it.
+const (
+	leaseSubjects = "muster.record.lease.*"
+	termSubject   = "muster.record.lease.term"
+	beatSubject   = "muster.record.lease.beat"
+
+	beatInterval = time.Second
+	// leaseTimeout is how long a reader must see no beat before it takes the lease.
+	leaseTimeout = 3 * time.Second
+	// beatPatience outlasts the election of a new JetStream leader.
+	beatPatience = 15 * time.Second
+	leasePoll    = 200 * time.Millisecond
+	// A request that is lost in an election should soon be made again, but a slow disk must get its time.
+	firstWriteTimeout = 2 * time.Second
+)
+
+// ErrDeposed reports that another holder has taken the lease.
+var ErrDeposed = errors.New("another coordinator has taken over")
+
+type beat struct {
+	Released bool `json:"released"`
+}
+
+// Lease is the right to write records. It is safe for concurrent use.
+type Lease struct {
+	Term uint64
+
+	store *Store
+	fence uint64 // the sequence number of our term's record
+
+	// JetStream refuses a conditional write while another is on its way.
+	mu      sync.Mutex
+	timeout time.Duration
+}
+
+// TakeLease deposes the lease's holder, if it has one. The new term is at least atLeast.
+func (s *Store) TakeLease(ctx context.Context, atLeast uint64) (*Lease, error) {
+	last, err := s.records.last(ctx, termSubject)
+	if err != nil {
+		return nil, err
+	}
+	var term, fence uint64
+	if last != nil {
+		if term, err = decode[uint64](last); err != nil {
+			return nil, err
+		}
+		fence = last.Sequence
+	}
+	// The clock keeps terms rising even if the store was wiped while nodes ran on.
+	l := &Lease{Term: max(term+1, atLeast, uint64(time.Now().UnixMilli())), store: s, timeout: firstWriteTimeout}
+	data, err := encode(l.Term)
+	if err != nil {
+		return nil, err
+	}
+	ack, err := s.js.Publish(ctx, termSubject, data, jetstream.WithExpectLastSequencePerSubject(fence))
+	if err != nil {
+		return nil, fmt.Errorf("take the lease: %w", err)
+	}
+	l.fence = ack.Sequence
+	return l, nil
+}
+
+// AwaitLease takes the lease once it is released or its holder has fallen silent. It fails only when ctx ends.
+func (s *Store) AwaitLease(ctx context.Context) (*Lease, error) {
+	var seen uint64
+	for since := time.Now(); ; {
+		tryCtx, cancel := context.WithTimeout(ctx, firstWriteTimeout)
+		last, err := s.records.last(tryCtx, leaseSubjects)
+		cancel()
+		if err != nil || last != nil && last.Sequence != seen {
+			since = time.Now() // while the store is away, its holder cannot beat either
+		}
+		if last != nil {
+			seen = last.Sequence
+		}
+		if err == nil && (last == nil || isRelease(last) || time.Since(since) > leaseTimeout) {
+			if lease, err := s.TakeLease(ctx, 0); err == nil {
+				return lease, nil
+			}
+		}
+		if err := pause(ctx, leasePoll); err != nil {
+			return nil, err
+		}
+	}
+}
+
+func isRelease(msg *jetstream.RawStreamMsg) bool {
+	b, err := decode[beat](msg)
+	return msg.Subject == beatSubject && err == nil && b.Released
+}
+
+// Beat holds the lease until ctx ends. It returns early, with an error, if the lease may be lost.
+func (l *Lease) Beat(ctx context.Context) error {
+	for beaten := time.Now(); pause(ctx, beatInterval) == nil; {
+		switch err := fenced(ctx, l, beatSubject, beat{}); {
+		case err == nil:
+			beaten = time.Now()
+		case errors.Is(err, ErrDeposed) || time.Since(beaten) > beatPatience:
+			return err
+		}
+	}
+	return nil
+}
+
+// Release saves the next holder a wait. It tries briefly, even if ctx has ended.
+func (l *Lease) Release(ctx context.Context) {
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), beatInterval)
+	defer cancel()
+	_ = fenced(parting, l, beatSubject, beat{Released: true})
+}
+
+// fenced stores a record, unless the lease has been taken over.
+func fenced[T any](ctx context.Context, l *Lease, subject string, value T) error {
+	data, err := encode(value)
+	if err == nil {
+		err = l.put(ctx, subject, data)
+	}
+	if err != nil {
+		return fmt.Errorf("store %s: %w", subject, err)
+	}
+	return nil
+}
+
+func (l *Lease) put(ctx context.Context, subject string, data []byte) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, l.timeout)
+	defer cancel()
+	_, err := l.store.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequenceForSubject(l.fence, termSubject))
+	switch _, refused := errors.AsType[*jetstream.APIError](err); {
+	case err == nil:
+		l.timeout = max(l.timeout/2, firstWriteTimeout)
+	case refused:
+		if term, _ := l.store.records.last(ctx, termSubject); term != nil && term.Sequence > l.fence {
+			return ErrDeposed
+		}
+	case ctx.Err() != nil:
+		l.timeout = min(l.timeout+time.Second, requestTimeout)
+	}
+	return err
+}
+
+func pause(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(duration):
+		return nil
+	}
+}

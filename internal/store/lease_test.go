@@ -1,0 +1,95 @@
+package store
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"strings"
+	"testing"
+
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+func jobRecord(id, name string) *Job {
+	return &Job{Nonce: name, Status: job.Status{ID: id, Name: name}}
+}
+
+func TestADeposedHolderCanWriteNothing(t *testing.T) {
+	ctx := t.Context()
+	s, _ := openStore(t, t.TempDir(), roomy)
+	old := leaseOf(t, s)
+	must(t, old.SaveEnv(ctx, "1", []string{"BY=old"}))
+	current := leaseOf(t, s)
+	must(t, current.SaveEnv(ctx, "1", []string{"BY=current"}))
+	must(t, current.SaveJob(ctx, jobRecord("1", "current")))
+	for _, err := range []error{old.SaveEnv(ctx, "1", []string{"BY=old"}), old.SaveJob(ctx, jobRecord("1", "old")), old.SaveNode(ctx, &Node{Node: job.Node{Name: "a"}}), old.Beat(ctx)} {
+		if !errors.Is(err, ErrDeposed) {
+			t.Errorf("got %v", err)
+		}
+	}
+	state, err := s.Load(ctx)
+	if must(t, err); current.Term <= old.Term || state.Jobs[0].Status.Name != "current" || state.Envs["1"][0] != "BY=current" || len(state.Nodes) > 0 {
+		t.Errorf("terms %d and %d left %+v", old.Term, current.Term, state)
+	}
+}
+
+func TestASealedStoreKeepsItsLogsAndTakesOnlyRecords(t *testing.T) {
+	ctx, layout := t.Context(), roomy
+	s, _ := openStore(t, t.TempDir(), layout)
+	must(t, s.AppendLog(ctx, "1", &LogBatch{}))
+	layout.Sealed = true
+	must(t, s.Create(ctx, layout))
+	if _, err := s.Put(ctx, []byte("data")); !errors.Is(err, ErrDiskFull) || !errors.Is(s.AppendLog(ctx, "1", &LogBatch{Index: 1}), ErrDiskFull) {
+		t.Errorf("got %v", err)
+	}
+	must(t, leaseOf(t, s).SaveJob(ctx, jobRecord("1", "a")))
+	if batch, _, err := s.ReadLog("1").Next(ctx); batch == nil {
+		t.Errorf("the log is gone: %v", err)
+	}
+}
+
+func TestRestoreChecksBeforeItWrites(t *testing.T) {
+	ctx := t.Context()
+	source, _ := openStore(t, t.TempDir(), roomy)
+	running := jobRecord("1", "running")
+	running.Attempt = &Attempt{Gang: []wire.Member{{Boot: "b"}}}
+	must(t, leaseOf(t, source).SaveJob(ctx, running))
+	digest, err := source.Put(ctx, bytes.Repeat([]byte("block"), partSize))
+	must(t, err)
+	var file bytes.Buffer
+	must(t, source.Backup(ctx, &file))
+	whole := file.Bytes()
+	flipped := bytes.Clone(whole)
+	flipped[len(whole)/2]++
+
+	target, _ := openStore(t, t.TempDir(), roomy)
+	for want, data := range map[string][]byte{"not a backup": nil, "cut short": whole[:len(whole)-1], "checksum": flipped} {
+		if _, err := target.Restore(ctx, bytes.NewReader(data)); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	if _, err := target.Get(ctx, digest); err == nil {
+		t.Error("a refused backup was written")
+	}
+
+	// What a coordinator does meanwhile.
+	lease, taken := leaseOf(t, target), make(chan error)
+	go func() {
+		_ = lease.Beat(ctx)
+		_, err := target.AwaitLease(context.WithoutCancel(ctx))
+		taken <- err
+	}()
+	_, err = target.Restore(ctx, bytes.NewReader(whole))
+	must(t, errors.Join(err, <-taken))
+	_, err = target.Get(ctx, digest)
+	must(t, err)
+	if state, _ := target.Load(ctx); len(state.Jobs) != 1 || len(state.Jobs[0].Attempt.Lost) != 1 {
+		t.Errorf("got %+v", state.Jobs)
+	}
+
+	must(t, leaseOf(t, target).SaveJob(ctx, jobRecord("2", "own")))
+	if _, err := target.Restore(ctx, bytes.NewReader(whole)); err == nil || !strings.Contains(err.Error(), "job 2") {
+		t.Errorf("got %v", err)
+	}
+}
