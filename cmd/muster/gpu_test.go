@@ -106,13 +106,13 @@ func TestTwoNodesOfFourStandIns(t *testing.T) {
 	}
 	r.expectNCCL(8, "allreduce", "-N", "2")
 
-	// With its first GPU taken, a job must be given the right ones of the others.
+	// With its first GPU taken, a job must be given the right ones of the others: the pair with NVLink.
 	holder := r.submit("-N", "2", "--gpus-per-node", "1", "--", "sleep", "1000")
 	r.expectKMeans("-N", "2", "--gpus-per-node", "3")
 	var want []string
 	for rank := range 4 {
 		first := rank/2*4 + 1
-		want = append(want, fmt.Sprintf("[%d] %s,%s cuda:%d", rank, uuids[first], uuids[first+1], rank%2))
+		want = append(want, fmt.Sprintf("[%d] %s,%s cuda:%d", rank, uuids[first], uuids[first+2], rank%2))
 	}
 	r.expectLines(r.muster("run", "-N", "2", "--gpus-per-node", "2", "--", "sh", "-c", "echo $CUDA_VISIBLE_DEVICES $MUSTER_DEVICE"), want...)
 	r.muster("cancel", holder)

@@ -17,6 +17,7 @@ var programs = map[string]func() int{
 	"node":        cli.Node,
 	"coordinator": cli.Coordinator,
 	"testrank":    testRank,
+	"nats-server": natsServer,
 }
 
 // binDir holds a link for each of programs, and cacheDir the kernels that all tests share.

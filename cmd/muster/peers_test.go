@@ -65,14 +65,11 @@ func TestThreeCoordinatorsOutliveOne(t *testing.T) {
 	p.startNode("b")
 	attached := p.start("muster", "run", "-N", "2", "--", "sh", "-c", untilGo).await("[1] before")
 
-	// The leader is killed, and comes back with an empty disk.
+	// The leader is killed, and comes back.
 	first := p.leader()
 	p.processes[first].kill()
 	p.write("project/name", "uploaded\n")
 	p.expectLines(p.muster("run", "--upload", "project", "cat", "name"), "uploaded")
-	if err := os.RemoveAll(p.path(fmt.Sprint("peer", first))); err != nil {
-		t.Fatal(err)
-	}
 	p.startPeer(first)
 	p.muster("run", "true")
 

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -255,27 +256,34 @@ func (r *rig) fails(code int, words string, args ...string) *process {
 	return r.start("muster", args...).expect(code, words)
 }
 
-// someLoopbackAddr is below the kernel's own choice of ports, so it stays free across a restart.
-func someLoopbackAddr() string { return "127.0.0.1:" + strconv.Itoa(10000+2*rand.IntN(10000)) }
+// takenPorts holds what freeLoopbackAddr has given out.
+var takenPorts sync.Map
+
+// freeLoopbackAddr returns the first of four free ports. They are below the kernel's own choice, so they stay free across a restart.
+func freeLoopbackAddr() string {
+	for {
+		first := 10000 + 4*rand.IntN(5000)
+		_, taken := takenPorts.LoadOrStore(first, true)
+		for port := first; port < first+4 && !taken; port++ {
+			listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+			if taken = err != nil; !taken {
+				listener.Close()
+			}
+		}
+		if !taken {
+			return "127.0.0.1:" + strconv.Itoa(first)
+		}
+	}
+}
 
 // startCoordinator starts the rig's coordinator, or starts it again with its address and data.
 func (r *rig) startCoordinator(args ...string) {
 	r.t.Helper()
-	first := r.addr == ""
-	if first {
-		r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret())
+	if r.addr == "" {
+		r.addr = freeLoopbackAddr()
+		r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
 	}
-	for range 10 {
-		if first {
-			r.addr = someLoopbackAddr()
-		}
-		r.coordinator = r.start("coordinator", append([]string{"--listen", r.addr, "--data-dir", r.path("coordinator"), "--node-timeout", "2s"}, args...)...)
-		if r.coordinator.prints("is ready") {
-			r.env = append(r.env, "MUSTER_ADDR="+r.addr)
-			return
-		}
-	}
-	r.t.Fatal(r.coordinator)
+	r.coordinator = r.start("coordinator", append([]string{"--listen", r.addr, "--data-dir", r.path("coordinator"), "--node-timeout", "2s"}, args...)...).await("is ready")
 }
 
 func (r *rig) startNode(name string, args ...string) {
