@@ -39,9 +39,7 @@ func defaultPath(name string) (string, error) {
 // Dir is a data directory that this process alone uses.
 type Dir struct {
 	Path string
-	// Fresh is set if no daemon has used the directory before.
-	Fresh bool
-	lock  *os.File
+	lock *os.File
 }
 
 // ErrInUse reports a directory that another daemon holds.
@@ -50,8 +48,9 @@ var ErrInUse = errors.New("another muster is using it")
 const formatFile = "format"
 
 // Open creates or opens a directory and locks it. format says what it holds, such as
-// "coordinator 1". A directory that holds anything else is refused, and not changed.
-func Open(path, format string) (_ *Dir, err error) {
+// "coordinator 1". A directory of another format is refused, and not changed. So is one
+// that is not yet ours and holds any of the names that its new owner would write over.
+func Open(path, format string, owned ...string) (_ *Dir, err error) {
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("data directory %s: %w", path, err)
@@ -63,6 +62,13 @@ func Open(path, format string) (_ *Dir, err error) {
 	}
 	if err := os.MkdirAll(dir.Path, 0o700); err != nil {
 		return nil, err
+	}
+	if _, err := os.Lstat(dir.Join(formatFile)); errors.Is(err, fs.ErrNotExist) {
+		for _, name := range owned {
+			if _, err := os.Lstat(dir.Join(name)); err == nil {
+				return nil, fmt.Errorf("it holds a %q that is not Muster's and would be written over; give --data-dir a folder of its own", name)
+			}
+		}
 	}
 	if dir.lock, err = os.OpenFile(dir.Join("lock"), os.O_RDWR|os.O_CREATE, 0o600); err != nil {
 		return nil, err
@@ -82,7 +88,6 @@ func Open(path, format string) (_ *Dir, err error) {
 func (d *Dir) checkFormat(want string) error {
 	text, err := os.ReadFile(d.Join(formatFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		d.Fresh = true
 		return d.WriteFile(formatFile, []byte(want+"\n"))
 	}
 	if have := strings.TrimSpace(string(text)); err == nil && have != want {

@@ -78,7 +78,7 @@ func Start(ctx context.Context, config Config) (*Coordinator, error) {
 }
 
 func (c *Coordinator) start(ctx context.Context) (err error) {
-	if c.dir, err = datadir.Open(c.config.DataDir, fmt.Sprintf("coordinator %d %s", store.Format, c.config.mode())); err != nil {
+	if c.dir, err = datadir.Open(c.config.DataDir, fmt.Sprintf("coordinator %d %s", store.Format, c.config.mode()), "jetstream", "name", ballastFile, datadir.LoginFile); err != nil {
 		return err
 	}
 	c.onClose(c.dir.Close)

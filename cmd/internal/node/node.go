@@ -147,7 +147,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 }
 
 func (n *Node) openDir() (err error) {
-	if n.dir, err = datadir.Open(n.config.DataDir, dirFormat); err != nil {
+	if n.dir, err = datadir.Open(n.config.DataDir, dirFormat, "scratch", "cache"); err != nil {
 		return err
 	}
 	n.onClose(n.dir.Close)
