@@ -46,7 +46,7 @@ func (a *attachment) follow(interrupted, hurried context.Context) error {
 	})()
 
 	printer := newOutputPrinter(os.Stdout, os.Stderr, a.job)
-	printer.terminal = a.spec.PTY
+	printer.bareRankZero = a.spec.PTY
 	if a.launch.mute {
 		printer.stdout = io.Discard
 	}

@@ -30,11 +30,12 @@ func logsCommand() *cobra.Command {
 			outputs = c.Follow(ctx, status.ID)
 		}
 		printer := newOutputPrinter(os.Stdout, os.Stderr, status)
+		printer.newAttempt = func(output client.Output) { say("attempt %d of job %s:", output.Attempt, output.Job) }
 		if verb.Flags().Changed("rank") {
 			if size := len(status.Ranks); *rank < 0 || size > 0 && *rank >= size {
 				return usageErrorf("job %s has no rank %d; it has %d, from 0", status.ID, *rank, size)
 			}
-			printer.bare, outputs = true, ofRank(outputs, *rank)
+			printer.bare, printer.newAttempt, outputs = true, func(client.Output) {}, ofRank(outputs, *rank)
 		}
 		return printer.printAll(outputs)
 	})

@@ -44,6 +44,29 @@ func TestOutput(t *testing.T) {
 	}
 }
 
+func TestBarsAndPromptsShowBeforeTheirLinesEnd(t *testing.T) {
+	for _, c := range []struct {
+		screen  bool
+		outputs []client.Output
+		want    string
+	}{
+		{false, []client.Output{from(0, "\r1/2")}, "[0] \r[0] 1/2"},
+		{false, []client.Output{from(0, "\r1/2"), from(1, "line\n"), from(0, "!\n")}, "[0] \r[0] 1/2\r[1] line\n[0] 1/2!\n"},
+		{false, []client.Output{from(0, "(Pdb) ")}, ""},
+		{true, []client.Output{from(0, "(Pdb) "), from(1, "line\n"), from(0, "ok\n")}, "[0] (Pdb) " + eraseLine + "[1] line\n[0] (Pdb) ok\n"},
+	} {
+		var out strings.Builder
+		printer := newOutputPrinter(&out, &out, &job.Status{})
+		printer.screen = c.screen
+		for _, output := range c.outputs {
+			_ = printer.print(output) // a Builder never fails
+		}
+		if out.String() != c.want {
+			t.Errorf("got %q, want %q", out.String(), c.want)
+		}
+	}
+}
+
 func TestHowOutputIsCutChangesNothing(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		pieces := rapid.SliceOf(rapid.StringOf(rapid.RuneFrom([]rune("ab\r\n")))).Draw(t, "pieces")

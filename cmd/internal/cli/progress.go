@@ -6,8 +6,6 @@ import (
 	"os"
 	"time"
 
-	"golang.org/x/term"
-
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/internal/bytesize"
 )
@@ -17,10 +15,9 @@ const progressInterval = 200 * time.Millisecond
 // showProgress draws a transfer under the returned context on one line of the terminal, if there is one and
 // the transfer lasts. erase clears that line.
 func showProgress(ctx context.Context, doing string) (_ context.Context, erase func()) {
-	if !term.IsTerminal(int(os.Stderr.Fd())) {
+	if !isTerminal(os.Stderr) {
 		return ctx, func() {}
 	}
-	const clearLine = "\r\x1b[K"
 	began := time.Now()
 	drawn := began
 	ctx = client.WithProgress(ctx, func(done, total int64) {
@@ -29,12 +26,12 @@ func showProgress(ctx context.Context, doing string) (_ context.Context, erase f
 		}
 		drawn = time.Now()
 		rate := int64(float64(done) / drawn.Sub(began).Seconds())
-		fmt.Fprintf(os.Stderr, "%smuster: %s %s of %s, %d%%, %s/s", clearLine, doing,
+		fmt.Fprintf(os.Stderr, "%smuster: %s %s of %s, %d%%, %s/s", eraseLine, doing,
 			bytesize.Format(done), bytesize.Format(total), 100*done/max(total, 1), bytesize.Format(rate))
 	})
 	return ctx, func() {
 		if !drawn.Equal(began) {
-			fmt.Fprint(os.Stderr, clearLine)
+			fmt.Fprint(os.Stderr, eraseLine)
 		}
 	}
 }
