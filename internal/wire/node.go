@@ -66,6 +66,8 @@ type AttemptReport struct {
 	Refusal string `json:"refusal"`
 	// Fault is a reason to fail the attempt that a rank found, and that its exit code may not show.
 	Fault *job.Failure `json:"fault"`
+	// Stall says why the ranks make no progress, where the node can tell.
+	Stall string `json:"stall"`
 	// Checkpoint is a kernel job's latest, from rank 0's node.
 	Checkpoint blob.Digest `json:"checkpoint"`
 	// MasterPort is chosen by rank 0's node while Preparing.

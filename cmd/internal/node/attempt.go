@@ -37,6 +37,7 @@ type attempt struct {
 	mu         sync.Mutex
 	report     wire.AttemptReport
 	masterPort int
+	stalls     map[string]string // by source
 	ended      []wire.EndedRank
 	rendezvous *rendezvous.Server
 }
@@ -49,7 +50,7 @@ func newAttempt(n *Node, order *wire.Order) *attempt {
 	}
 	a := &attempt{
 		node: n, id: order.ID, assignment: order.Assignment, index: index, member: &order.Assignment.Gang[index],
-		launched: make(chan struct{}), done: make(chan struct{}), report: wire.AttemptReport{ID: order.ID},
+		launched: make(chan struct{}), done: make(chan struct{}), report: wire.AttemptReport{ID: order.ID}, stalls: map[string]string{},
 	}
 	a.ranksGone, a.endRanks = context.WithCancel(context.Background())
 	a.wanted, a.unwant = context.WithCancel(n.ctx)

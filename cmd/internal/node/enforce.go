@@ -3,9 +3,6 @@ package node
 import (
 	"context"
 	"fmt"
-	"os"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/muster-gpu/muster/cmd/internal/supervise"
@@ -19,14 +16,16 @@ const (
 	overReadings = 3
 )
 
-// enforceShare kills the attempt if its processes stay over the memory that the job asked for, until stop is called.
-func (a *attempt) enforceShare(supervisor *supervise.Supervisor) (stop func()) {
+// watchProcesses names stopped processes, and kills the attempt if it stays over the
+// memory that the job asked for, until stop is called.
+func (a *attempt) watchProcesses(supervisor *supervise.Supervisor) (stop func()) {
+	interval := enforceInterval
 	if spec := a.spec(); spec.Memory == 0 && spec.GPUMemory == 0 {
-		return func() {}
+		interval = stoppedInterval
 	}
 	ctx, cancel := context.WithCancel(a.wanted)
 	a.node.tasks.Go(func() {
-		ticker := time.NewTicker(enforceInterval)
+		ticker := time.NewTicker(interval)
 		defer ticker.Stop()
 		for over := 0; ; {
 			select {
@@ -34,7 +33,9 @@ func (a *attempt) enforceShare(supervisor *supervise.Supervisor) (stop func()) {
 				return
 			case <-ticker.C:
 			}
-			excess := a.excess(supervisor.Pids())
+			pids := supervisor.Pids()
+			a.noteStopped(pids)
+			excess := a.excess(pids)
 			if over++; excess == "" {
 				over = 0
 			} else if over == overReadings {
@@ -85,24 +86,4 @@ func hostMemoryOver(pids []int, limit int64) int64 {
 		return exact
 	}
 	return rough // the kernel is too old to say
-}
-
-func sumKilobytes(pids []int, file string, keys ...string) (bytes int64) {
-	for _, pid := range pids {
-		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file)) // it may have exited
-		for _, key := range keys {
-			bytes += procField(string(text), key) << 10
-		}
-	}
-	return bytes
-}
-
-// procField returns the number that follows key at the start of a line, or 0.
-func procField(text, key string) int64 {
-	_, rest, _ := strings.Cut(text, "\n"+key)
-	for field := range strings.FieldsSeq(rest) {
-		number, _ := strconv.ParseInt(field, 10, 64)
-		return number
-	}
-	return 0
 }

@@ -118,3 +118,18 @@ func (a *attempt) showGPUs(env environment, local int) {
 	}
 	a.capAllocators(env, local)
 }
+
+// adviseOnOverrides says which of the job's own variables its ranks will not get.
+func (a *attempt) adviseOnOverrides() {
+	given := environment{}
+	given.add(a.assignment.Env, func(name string) bool { return !wire.Inheritable(name) })
+	if len(given) == 0 || a.index > 0 {
+		return
+	}
+	final := a.rankEnvironment(0)
+	for _, name := range slices.Sorted(maps.Keys(given)) {
+		if final[name] != given[name] {
+			a.advise("the job's value of " + name + " is ignored: Muster sets it for each rank")
+		}
+	}
+}

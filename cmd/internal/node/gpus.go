@@ -2,7 +2,6 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"os"
 	"slices"
 	"time"
@@ -87,7 +86,7 @@ func (n *Node) readOutside(index int) (held int64, known bool) {
 	}
 	var ours int64
 	for pid, size := range usage.ByPID {
-		if isDescendant(pid) {
+		if descendsFrom(pid, os.Getpid()) {
 			ours += size
 		}
 	}
@@ -110,12 +109,4 @@ func (n *Node) mayUse(uuid string) bool {
 	return slices.ContainsFunc(n.liveAttempts(), func(a *attempt) bool {
 		return slices.ContainsFunc(a.member.Grant.GPUs, func(gpu job.GPUGrant) bool { return gpu.UUID == uuid })
 	})
-}
-
-func isDescendant(pid int) bool {
-	for pid > 1 && pid != os.Getpid() {
-		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // one that is gone has no parent
-		pid = int(procField(string(status), "PPid:"))
-	}
-	return pid == os.Getpid()
 }

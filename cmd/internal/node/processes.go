@@ -36,6 +36,7 @@ func (a *attempt) runCommand() {
 	if a.ranksShareGPUs() && a.index == 0 {
 		a.advise("ranks share a GPU, so NCCL will treat each as a host of its own and use sockets, which is slow")
 	}
+	a.adviseOnOverrides()
 	a.supervise(supervise.Process{Args: spec.Command, Dir: a.workDir()})
 	a.storeOutputs()
 }
@@ -51,7 +52,7 @@ func (a *attempt) supervise(model supervise.Process) {
 	close(a.launched)
 	defer context.AfterFunc(a.goals[wire.Stop], p.supervisor.Stop)()
 	defer context.AfterFunc(a.goals[wire.Kill], p.supervisor.Kill)()
-	defer a.enforceShare(p.supervisor)()
+	defer a.watchProcesses(p.supervisor)()
 	if err := p.supervisor.Wait(); err != nil {
 		a.node.config.Log.Warn("a job's supervisor failed", "job", a.id.Job, "error", err)
 	}

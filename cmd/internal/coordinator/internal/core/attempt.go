@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -22,6 +23,7 @@ type progress struct {
 type memberProgress struct {
 	accepted bool // the node has the assignment
 	phase    wire.Phase
+	stall    string
 }
 
 // track makes a job count against its nodes.
@@ -80,7 +82,8 @@ func (c *Core) orderGang(j *jobState) {
 // absorb takes in what one node says of an attempt.
 func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 	member, p := &j.Attempt.Gang[index], j.progress
-	p.members[index] = memberProgress{accepted: true, phase: report.Phase}
+	p.members[index] = memberProgress{accepted: true, phase: report.Phase, stall: report.Stall}
+	c.showStall(j)
 	if index == 0 {
 		p.masterPort = report.MasterPort
 	}
@@ -114,6 +117,17 @@ func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 		c.rankExited(j, rank.Rank, rank.Exit)
 	}
 	c.advance(j)
+}
+
+// showStall makes what the nodes know of a hang the reason of a job that has no other.
+func (c *Core) showStall(j *jobState) {
+	reason := ""
+	for _, member := range j.progress.members {
+		reason = cmp.Or(reason, member.stall)
+	}
+	if j.goal() < wire.Stop && j.Status.Reason != reason {
+		j.Status.Reason, c.pending.changed[j.Status.ID] = reason, true
+	}
 }
 
 func (c *Core) rankExited(j *jobState, rank int, exit *wire.RankExit) {

@@ -1,0 +1,37 @@
+package node
+
+import (
+	"fmt"
+	"os"
+	"strconv"
+	"strings"
+)
+
+// descendsFrom reports whether pid is ancestor, or one of its descendants.
+func descendsFrom(pid, ancestor int) bool {
+	for pid > 1 && pid != ancestor {
+		status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid)) // one that is gone has no parent
+		pid = int(procField(string(status), "PPid:"))
+	}
+	return pid > 0 && pid == ancestor
+}
+
+func sumKilobytes(pids []int, file string, keys ...string) (bytes int64) {
+	for _, pid := range pids {
+		text, _ := os.ReadFile(fmt.Sprintf("/proc/%d/%s", pid, file)) // it may have exited
+		for _, key := range keys {
+			bytes += procField(string(text), key) << 10
+		}
+	}
+	return bytes
+}
+
+// procField returns the number that follows key at the start of a line, or 0.
+func procField(text, key string) int64 {
+	_, rest, _ := strings.Cut(text, "\n"+key)
+	for field := range strings.FieldsSeq(rest) {
+		number, _ := strconv.ParseInt(field, 10, 64)
+		return number
+	}
+	return 0
+}
