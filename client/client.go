@@ -119,6 +119,9 @@ func persist(ctx context.Context, limit time.Duration, try func(context.Context)
 		tryCtx, cancel := context.WithTimeout(ctx, callTimeout)
 		err := try(tryCtx)
 		cancel()
+		if err != nil && ctx.Err() != nil {
+			return context.Cause(ctx)
+		}
 		if err == nil || !store.Unreachable(err) && !errors.Is(err, wire.ErrNotNow) {
 			return err
 		}

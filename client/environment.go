@@ -82,7 +82,16 @@ func unquote(value string) (_ string, whole bool) {
 		value, _, _ = strings.Cut(value, " #")
 		return strings.TrimSpace(value), true
 	}
-	inside, rest, closed := strings.Cut(value[1:], value[:1])
-	rest = strings.TrimSpace(rest)
-	return inside, closed && (rest == "" || rest[0] == '#')
+	var inside strings.Builder
+	for i := 1; i < len(value); i++ {
+		if value[i] == value[0] {
+			rest := strings.TrimSpace(value[i+1:])
+			return inside.String(), rest == "" || rest[0] == '#'
+		}
+		if value[0] == '"' && (strings.HasPrefix(value[i:], `\"`) || strings.HasPrefix(value[i:], `\\`)) {
+			i++
+		}
+		inside.WriteByte(value[i])
+	}
+	return "", false
 }

@@ -69,6 +69,9 @@ func TestADataDirectoryServesOneDaemon(t *testing.T) {
 	r.fails(job.ExitOther, "another muster is using it", second...)
 	r.coordinator.kill()
 	r.fails(job.ExitOther, `its format is "coordinator 1 standalone"`, "node", "--join", r.addr, "--data-dir", "coordinator")
+	r.write("mine/scratch/results", "precious\n")
+	r.fails(job.ExitOther, `"scratch" that is not Muster's`, "node", "--join", r.addr, "--data-dir", "mine")
+	r.expectLines(r.shell("find mine -type f"), "mine/scratch/results")
 	r.with("MUSTER_TOKEN=").fails(job.ExitOther, "a token of your own", second...)
 }
 
@@ -121,6 +124,9 @@ func TestBadInputIsExplained(t *testing.T) {
 		"run -f missing.yaml":               {2, []string{"missing.yaml"}},
 		"run -f typo.yaml":                  {2, []string{"typo.yaml:3", `"nnode"`, "nnodes"}},
 		"run -f broken/job.yaml":            {1, []string{"k.cu:2", "undeclared_name"}},
+		"run --out typo.yaml true":          {2, []string{"--out", "not a folder"}},
+		"run typo.yaml":                     {127, []string{"write ./typo.yaml"}},
+		"run -e RANK=7 true":                {0, []string{"RANK is ignored"}},
 		"run no-such-program":               {127, []string{"rank 0 on node a", "no-such-program"}},
 		"run --chdir /no/such/dir true":     {job.ExitOther, []string{"node a", "/no/such/dir"}},
 		"bench allreduce --device gpu":      {2, []string{"1 GPU"}},

@@ -105,6 +105,10 @@ func TestUploadAndFetch(t *testing.T) {
 		t.Errorf("got the output of attempt %s", got)
 	}
 
+	r.write("blocked/rank-0", "")
+	r.fails(job.ExitOther, "instead", "run", "--local", "1", "--out", "blocked", "--upload", "project", "./run.sh")
+	r.expectLines(r.shell("cat tmp/muster-outputs-*/rank-0/attempt"), "0")
+
 	r.shell("ln -s /etc project/outside")
 	r.fails(2, "outside leads out of the folder", "run", "--upload", "project", "true")
 	r.shell("rm project/outside; mkdir project/weights; truncate -s 2G project/weights/big")
@@ -134,8 +138,8 @@ func TestAJobThatStaysOverItsMemoryIsEnded(t *testing.T) {
 func TestEnvFiles(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
-	r.write("a.env", "\ufeff# keys\r\nexport A=1 # one\r\nB = \"two # words\"\r\n\r\nC=$HOME#x\r\nD=lost\r\nTEST_RIG\r\n")
-	r.expectLines(r.muster("run", "--local", "1", "-e", "D=won", "--env-file", "a.env", "printenv", "A", "B", "C", "D"), "$HOME#x", "1", "two # words", "won")
+	r.write("a.env", "\ufeff# keys\r\nexport A=1 # one\r\nB = \"two # \\\"words\"\r\n\r\nC=$HOME#x\r\nD=lost\r\nTEST_RIG\r\n")
+	r.expectLines(r.muster("run", "--local", "1", "-e", "D=won", "--env-file", "a.env", "printenv", "A", "B", "C", "D"), "$HOME#x", "1", `two # "words`, "won")
 	r.write("b.env", "A=1\nB='secret\n")
 	if refusal := r.fails(2, "b.env:2", "run", "--local", "1", "--env-file", "b.env", "true"); strings.Contains(refusal.stderr.String(), "secret") {
 		t.Errorf("a value is shown: %s", refusal)

@@ -2,8 +2,14 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"github.com/muster-gpu/muster/client"
 )
@@ -38,4 +44,20 @@ func fetch(ctx context.Context, c *client.Client, id, dir string) (written int, 
 		say("and %d more", len(paths)-mostNamed)
 	}
 	return len(paths), err
+}
+
+// checkWritable finds out before a job runs, and without making it, whether its outputs could go into dir.
+func checkWritable(dir string) error {
+	info, err := os.Stat(dir)
+	switch parent := filepath.Dir(dir); {
+	case errors.Is(err, fs.ErrNotExist) && parent != dir:
+		return checkWritable(parent)
+	case err != nil:
+		return err
+	case !info.IsDir():
+		return fmt.Errorf("%s is a file, not a folder", dir)
+	case unix.Access(dir, unix.W_OK|unix.X_OK) != nil:
+		return fmt.Errorf("you cannot write in the folder %s; choose another", dir)
+	}
+	return nil
 }

@@ -98,6 +98,9 @@ func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client
 	if err := attached.follow(interrupted, hurried); err != nil {
 		return err
 	}
+	if hurried.Err() != nil {
+		return outcome(attached.job)
+	}
 	return errors.Join(outcome(attached.job), collect(hurried, c, attached.job))
 }
 

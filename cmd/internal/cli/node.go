@@ -45,7 +45,7 @@ Ctrl-C or SIGTERM stops the node's jobs, each with its grace, and leaves the clu
 	flags.Var(into(&config.CPUs, "N", parsePositive), "cpus", "CPU slots to offer (default: one for each core)")
 	flags.Var(into(&config.Memory, "SIZE|N%", node.ParseAmount), "memory", fmt.Sprintf("host memory to offer (default %d%%)", node.DefaultMemoryPercent))
 	flags.StringVar(&gpus, "gpus", "all", "GPUs to offer: all, none, or a `LIST` of nvidia-smi's numbers or UUIDs")
-	flags.Var(into(&config.GPUMemory, "SIZE|N%", node.ParseAmount), "gpu-memory", "the budget of each GPU (default: what is free, less a worker's overhead)")
+	flags.Var(into(&config.GPUMemory, "SIZE|N%", node.ParseAmount), "gpu-memory", "the budget of each GPU (default: all of it, less a worker's overhead)")
 	flags.Var(into(&config.Streams, "N", parsePositive), "streams", fmt.Sprintf("streams of each GPU (default %d)", node.DefaultStreams))
 	registerTokenFile(flags, &config.Token)
 	return verb

@@ -2,6 +2,9 @@ package cli
 
 import (
 	"context"
+	"errors"
+	"fmt"
+	"os"
 
 	"github.com/spf13/cobra"
 
@@ -43,16 +46,18 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 			if options.detach && verb.Flags().Changed("out") {
 				return usageErrorf("a detached job writes nothing here; give --out to `muster fetch` once it has ended")
 			}
-			return options.run(spec, func(ctx context.Context, c *client.Client, ended *job.Status) error {
-				switch {
-				case spec.Kernel != nil && len(spec.Kernel.Outputs) > 0 && ended.State == job.Succeeded:
-				// A local cluster will not be there for `muster fetch`.
-				case spec.Kernel == nil && (options.local > 0 || verb.Flags().Changed("out")):
-				default:
-					return nil
+			writes := verb.Flags().Changed("out") && spec.Kernel == nil || spec.Kernel != nil && len(spec.Kernel.Outputs) > 0
+			if writes && !options.detach {
+				if err := checkWritable(options.out); err != nil {
+					return usageErrorf("--out: %w", err)
 				}
-				_, err := fetch(ctx, c, ended.ID, options.out)
-				return err
+			}
+			return options.run(spec, func(ctx context.Context, c *client.Client, ended *job.Status) error {
+				// A local cluster will not be there for `muster fetch`, so a command's outputs are taken unasked.
+				if spec.Kernel == nil && (writes || options.local > 0) || writes && ended.State == job.Succeeded {
+					return options.collect(ctx, c, ended.ID)
+				}
+				return nil
 			})
 		},
 	}
@@ -95,4 +100,23 @@ func (o *runOptions) spec(command []string) (spec *job.Spec, err error) {
 		}
 	}
 	return spec, nil
+}
+
+// collect fetches the outputs, and if they cannot be written, sees to it that they are not lost.
+func (o *runOptions) collect(ctx context.Context, c *client.Client, id string) error {
+	_, err := fetch(ctx, c, id, o.out)
+	if err == nil {
+		return nil
+	}
+	if o.local == 0 {
+		return fmt.Errorf("job %s has ended, but its outputs were not written: %w; get them with `muster fetch %s --out DIR`", id, err, id)
+	}
+	rescue, rescueErr := os.MkdirTemp("", "muster-outputs-")
+	if rescueErr == nil {
+		_, rescueErr = c.Fetch(ctx, id, rescue)
+	}
+	if rescueErr != nil {
+		return fmt.Errorf("write the job's outputs: %w", errors.Join(err, rescueErr, os.RemoveAll(rescue)))
+	}
+	return fmt.Errorf("write the job's outputs: %w; they are in %s instead", err, rescue)
 }

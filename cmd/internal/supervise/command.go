@@ -37,7 +37,7 @@ func (c command) start(files []uintptr) (int, rank.Exit) {
 	program := cmp.Or(c.Path, c.Args[0])
 	if c.Path == "" && !strings.Contains(program, "/") {
 		if program = c.lookPath(program); program == "" {
-			return 0, failed(codeNotFound, "command %q not found on the job's PATH", c.Args[0])
+			return 0, failed(codeNotFound, "command %q not found on the job's PATH%s", c.Args[0], c.hint())
 		}
 	}
 	attributes := &syscall.ProcAttr{
@@ -55,6 +55,18 @@ func (c command) start(files []uintptr) (int, rank.Exit) {
 		return 0, c.explain(program, err)
 	}
 	return pid, rank.Exit{}
+}
+
+// hint is for someone who names a script, as torchrun wants.
+func (c command) hint() string {
+	name := c.Args[0]
+	if info, err := os.Stat(c.inDir(name)); err != nil || info.IsDir() {
+		return ""
+	}
+	if strings.HasSuffix(name, ".py") {
+		return "; write `python " + name + "`"
+	}
+	return "; for the file in its directory, write ./" + name
 }
 
 func checkDir(dir string) error {
@@ -98,7 +110,7 @@ func (c command) explain(program string, err error) rank.Exit {
 	cause := err.Error()
 	switch {
 	case errors.Is(statErr, fs.ErrNotExist):
-		return failed(codeNotFound, "command %q not found", program)
+		return failed(codeNotFound, "command %q not found, from the directory %s", program, cmp.Or(c.Dir, "."))
 	case statErr == nil && info.IsDir():
 		cause = "it is a directory"
 	case statErr == nil && errors.Is(err, syscall.EACCES):
