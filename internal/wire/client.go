@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/codec"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -22,7 +23,7 @@ const (
 // StatusChanged tells a job's watchers to ask for its status now, and not at their next poll.
 func StatusChanged(jobID string) Topic[Empty] { return Topic[Empty]("muster.status." + jobID) }
 
-// maxSubmission bounds a job's command and environment, so that its orders fit a NATS message.
+// maxSubmission bounds a job's spec and environment, so that its orders and its record fit a NATS message.
 const maxSubmission = 256 << 10
 
 // MaxArrayArgs bounds the arguments of all an array's elements, so that its submission fits one too.
@@ -63,10 +64,12 @@ type Submission struct {
 // Validate returns a *job.InvalidError for a submission that no cluster would take.
 func (s *Submission) Validate() error {
 	spec := s.Work.Spec
-	var fault error
-	switch size := TextSize(s.Env, spec.Command, []string{spec.Chdir}); {
+	shared := spec
+	shared.ArrayArgs = nil
+	encoded, fault := codec.Marshal(&shared)
+	switch size := len(encoded) + TextSize(s.Env); {
 	case size > maxSubmission:
-		fault = fmt.Errorf("the job's command and environment take %s, and the limit is %s; shorten them, or try --export none",
+		fault = fmt.Errorf("the job's command, settings and environment take %s, and the limit is %s; shorten them, or try --export none",
 			bytesize.Format(int64(size)), bytesize.Format(maxSubmission))
 	case TextSize(spec.ArrayArgs...) > MaxArrayArgs:
 		fault = fmt.Errorf("the arguments of the array's elements take over %s; split the array, or have the command read line $MUSTER_ARRAY_INDEX itself", bytesize.Format(MaxArrayArgs))

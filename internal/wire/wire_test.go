@@ -37,3 +37,17 @@ func TestAnotherProtocolIsRefusedByItsVersion(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestNoPartOfASubmissionIsUnbounded(t *testing.T) {
+	huge := []string{strings.Repeat("a", maxSubmission)}
+	for _, submission := range []Submission{
+		{Env: huge, Work: Work{Spec: job.Spec{Command: []string{"true"}}}},
+		{Work: Work{Spec: job.Spec{Command: huge}}},
+		{Work: Work{Spec: job.Spec{Command: []string{"true"}, Exclude: huge}}},
+	} {
+		submission.User, submission.Nonce = "alice", "n"
+		if err := submission.Validate(); err == nil || !strings.Contains(err.Error(), "the limit is 256 KiB") {
+			t.Errorf("got %.200v", err)
+		}
+	}
+}
