@@ -4,6 +4,7 @@ import (
 	"net"
 	"os"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"testing"
@@ -139,5 +140,21 @@ func TestBadInputIsExplained(t *testing.T) {
 		"node --join ADDR --memory 99P":     {job.ExitOther, []string{"--memory", "this host has"}},
 	} {
 		r.start("muster", strings.Fields(strings.ReplaceAll(line, "ADDR", r.addr))...).expect(c.code, c.words...)
+	}
+}
+
+func TestNodesOfOneHostNeverPromiseTheSameMasterPort(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t)
+	var ports []string
+	for _, name := range []string{"a", "b"} {
+		r.startNode(name, "--port-range", "9100-9105")
+	}
+	for i, name := range []string{"a", "a", "b", "b"} {
+		r.submit("--nodelist", name, "sh", "-c", "echo $MASTER_PORT >port$MUSTER_JOB_ID; exec sleep 1000")
+		ports = append(ports, r.awaitFile("port"+strconv.Itoa(i+1)))
+	}
+	if slices.Sort(ports); len(slices.Compact(slices.Clone(ports))) != 4 {
+		t.Errorf("got %v", ports)
 	}
 }

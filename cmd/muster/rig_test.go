@@ -262,7 +262,7 @@ var takenPorts sync.Map
 // freeLoopbackAddr returns the first of four free ports. They are below the kernel's own choice, so they stay free across a restart.
 func freeLoopbackAddr() string {
 	for {
-		first := 10000 + 4*rand.IntN(5000)
+		first := 10000 + 4*rand.IntN(2500)
 		_, taken := takenPorts.LoadOrStore(first, true)
 		for port := first; port < first+4 && !taken; port++ {
 			listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))

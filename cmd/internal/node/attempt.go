@@ -2,6 +2,7 @@ package node
 
 import (
 	"context"
+	"io"
 	"os"
 	"slices"
 	"sync"
@@ -31,6 +32,7 @@ type attempt struct {
 	endRanks  context.CancelFunc
 	done      chan struct{} // closed once its log and outputs are stored too
 	spool     *spool
+	portClaim io.Closer
 	launched  chan struct{} // closed once running is set
 	running   *processes
 
@@ -146,6 +148,9 @@ func (a *attempt) run(refusal error) {
 		a.node.config.Log.Warn("cannot remove a job's files", "job", a.id.Job, "error", err)
 	}
 	a.endRanks()
+	if a.portClaim != nil {
+		a.portClaim.Close()
+	}
 	if a.spool != nil {
 		a.spool.flush()
 	}

@@ -2,15 +2,12 @@ package node
 
 import (
 	"context"
-	"fmt"
 	"maps"
-	"net"
 	"slices"
 	"sync"
 
 	"github.com/muster-gpu/muster/cmd/internal/rank"
 	"github.com/muster-gpu/muster/cmd/internal/supervise"
-	"github.com/muster-gpu/muster/internal/ports"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
@@ -100,28 +97,4 @@ func (a *attempt) failAll(cause error) {
 	for number := a.member.FirstRank; a.member.Holds(number); number++ {
 		a.Exited(number, rank.Exit{Code: job.ExitOther, Message: cause.Error()})
 	}
-}
-
-// chooseMasterPort finds a port for rank 0 to listen on, that is free and promised to no other job.
-func (a *attempt) chooseMasterPort() error {
-	n := a.node
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	promised := map[int]bool{}
-	for _, other := range n.liveAttempts() {
-		promised[other.snapshot().MasterPort] = true
-	}
-	// Each listener stays open until the end, so that the next try gets another port.
-	for range len(promised) + 1 {
-		listener, err := n.config.Ports.Listen(n.network.ip.String())
-		if err != nil {
-			return fmt.Errorf("choose MASTER_PORT: %w", err)
-		}
-		defer listener.Close()
-		if port := listener.Addr().(*net.TCPAddr).Port; !promised[port] {
-			a.update(func(r *wire.AttemptReport) { r.MasterPort, a.masterPort = port, port })
-			return nil
-		}
-	}
-	return ports.ErrExhausted
 }
