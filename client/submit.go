@@ -44,7 +44,7 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 	default:
 		work.Spec.Name = cmp.Or(spec.Name, nameOf(spec.Command[0]))
 		if spec.Upload == "" {
-			work.Spec.Chdir, err = filepath.Abs(spec.Chdir)
+			work.Spec.Chdir, err = filepath.Abs(cmp.Or(spec.Chdir, spec.CommandDir))
 		} else {
 			work.Upload, err = c.uploadDir(ctx, spec.Upload)
 		}

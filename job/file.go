@@ -34,15 +34,7 @@ func Load(path string) (*Spec, error) {
 	if err != nil {
 		return nil, &InvalidError{Err: err}
 	}
-	paths := []*string{&spec.Chdir, &spec.Upload, &spec.ArrayArgsFile}
-	for i := range spec.EnvFiles {
-		paths = append(paths, &spec.EnvFiles[i])
-	}
-	for _, named := range paths {
-		if *named != "" && !filepath.IsAbs(*named) {
-			*named = filepath.Join(dir, *named)
-		}
-	}
+	spec.settlePaths(dir)
 	return spec, nil
 }
 
@@ -89,7 +81,15 @@ func (s *Spec) readCommand(node *yaml.Node) error {
 	if node.Kind != yaml.SequenceNode {
 		return errors.New("write a list, such as [python, train.py]; for a shell, [sh, -c, ...]")
 	}
-	return listTo(&s.Command)(node)
+	if err := listTo(&s.Command)(node); err != nil {
+		return err
+	}
+	for i, word := range node.Content {
+		if word.Style == 0 { // As in a shell, quotes keep a ~ as it is.
+			s.Command[i] = expandHome(word.Value)
+		}
+	}
+	return nil
 }
 
 // readSetting gives a key what its flag would get: the items of a list, or the entries of a map
@@ -104,6 +104,8 @@ func (s *Spec) readSetting(setting Setting, node *yaml.Node) (err error) {
 	switch key := setting.Key; {
 	case node.Kind == yaml.MappingNode && (key == "env" || key == "on"):
 		values, err = readAssignments(node)
+	case key == "chdir" && node.Value == "~": // YAML's other way to write null
+		values = []string{node.Value}
 	case setting.TakesList() || key == "env" || key == "env_file":
 		err = eachItem(node, add)
 	default:

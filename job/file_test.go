@@ -73,9 +73,34 @@ func TestLoadKernelJob(t *testing.T) {
 func TestLoadCommandJob(t *testing.T) {
 	got, err := loadText(t, "command: [python, train.py, 010, '']\nnprocPerNode: 2\nenv: {A: 1, B: , C: ''}\nchdir: work\n")
 	dir, _ := filepath.Abs("work")
-	want := &Spec{Command: []string{"python", "train.py", "010", ""}, ProcsPerNode: 2, Env: []string{"A=1", "B", "C="}, Chdir: dir}
+	want := &Spec{Command: []string{"python", "train.py", "010", ""}, ProcsPerNode: 2, Env: []string{"A=1", "B", "C="}, Chdir: dir, CommandDir: filepath.Dir(dir)}
 	if err != nil || !reflect.DeepEqual(got, want) {
 		t.Fatalf("got %+v, %v", got, err)
+	}
+}
+
+func TestPathsMayStartAtHome(t *testing.T) {
+	t.Setenv("HOME", "/home/ada")
+	got, err := loadText(t, "command: [~/run, ~/a, '~/b', ~no-such-user/c]\nchdir: ~\nupload: ~/src\nenv_file: ~/env\narray_args: ~/args\n")
+	dir, _ := os.Getwd()
+	want := &Spec{
+		Command: []string{"/home/ada/run", "/home/ada/a", "~/b", "~no-such-user/c"}, CommandDir: dir,
+		Chdir: "/home/ada", Upload: "/home/ada/src", EnvFiles: []string{"/home/ada/env"}, ArrayArgsFile: "/home/ada/args",
+	}
+	if err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+
+	got, err = loadText(t, "kernels: ~/k.cu\narrays: {x: {file: ~/x.npy}, y: {file: y.npy}}\n")
+	if err != nil {
+		t.Fatal(err)
+	}
+	k := got.Kernel
+	if err := k.SetInput("y", "~/y.npy"); err != nil {
+		t.Fatal(err)
+	}
+	if paths := k.Sources[0] + " " + k.Arrays[0].File + " " + k.Arrays[1].File; paths != "/home/ada/k.cu /home/ada/x.npy /home/ada/y.npy" {
+		t.Errorf("got %s", paths)
 	}
 }
 

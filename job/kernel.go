@@ -96,7 +96,7 @@ func (k *Kernel) SetInput(array, file string) error {
 	if file == "" {
 		return &InvalidError{Err: fmt.Errorf("input %s: name a file, as in %[1]s=data.npy", array)}
 	}
-	if file, err = filepath.Abs(file); err != nil {
+	if file, err = filepath.Abs(expandHome(file)); err != nil {
 		return err
 	}
 	declared := &k.Arrays[i]

@@ -55,7 +55,8 @@ type Spec struct {
 	ArrayArgs     [][]string `json:"element_args,omitempty"`
 	ArrayArgsFile string     `json:"array_args,omitempty"`
 
-	Chdir      string   `json:"chdir,omitempty"`       // by default the submitter's directory
+	Chdir      string   `json:"chdir,omitempty"`       // by default CommandDir, or else the submitter's directory
+	CommandDir string   `json:"-"`                     // the folder of the job file that gave Command
 	Upload     string   `json:"upload,omitempty"`      // a directory to send; the command runs in the copy
 	Env        []string `json:"env,omitempty"`         // K=V, or K for the submitter's value
 	EnvFiles   []string `json:"env_file,omitempty"`    // files of K=V lines, which Env overrides

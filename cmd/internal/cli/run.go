@@ -84,7 +84,7 @@ func (o *runOptions) spec(command []string) (spec *job.Spec, err error) {
 		return nil, usageErrorf("nothing to run: give a command after --, or a job file with -f")
 	}
 	if len(command) > 0 {
-		spec.Command = command
+		spec.Command, spec.CommandDir = command, ""
 	}
 	if spec.Kernel == nil && len(o.params)+len(o.inputs) > 0 {
 		return nil, usageErrorf("--set and --input are for kernel jobs, and this job is a command")
