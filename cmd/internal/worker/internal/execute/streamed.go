@@ -68,20 +68,13 @@ func (r *runner) allocStreamed(a *array, chunkRows int64, slots int) (int64, err
 		s.disk = io.NewSectionReader(file, a.start(), s.bytes)
 		return int64(len(s.pinned)) * s.chunkBytes, nil
 	}
-	return s.bytes, r.openScratch(s)
-}
-
-// openScratch makes a file with no name, which goes with the worker however that ends.
-func (r *runner) openScratch(s *streamed) (err error) {
-	dir := cmp.Or(r.Dir, os.TempDir())
-	if err = os.MkdirAll(dir, 0o700); err == nil {
-		s.scratch, err = os.CreateTemp(dir, "shard-")
-	}
+	inMemory := int64(len(s.pinned)) * s.chunkBytes
+	scratch, err := openScratch(cmp.Or(r.Dir, os.TempDir()), inMemory, s.bytes-inMemory)
 	if err != nil {
-		return fmt.Errorf("it does not fit in memory, nor can it go to disk: %w", err)
+		return 0, fmt.Errorf("it does not fit in memory, nor can it go to disk: %w", err)
 	}
-	s.disk, r.closer = s.scratch, append(r.closer, s.scratch)
-	return os.Remove(s.scratch.Name())
+	s.scratch, s.disk, r.closer = scratch, scratch, append(r.closer, scratch)
+	return s.bytes, nil
 }
 
 func (s *streamed) chunks() int { return int((s.bytes + s.chunkBytes - 1) / s.chunkBytes) }
