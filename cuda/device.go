@@ -28,9 +28,6 @@ type Device struct {
 	// sinks holds the sinks that hear of this Device's memory. In the root they are those of every Open.
 	sinks atomic.Pointer[[]func(MemoryEvent)]
 
-	// staging admits one Stage at a time to gather its streams.
-	staging chan struct{}
-
 	closing  sync.Mutex
 	closed   atomic.Bool
 	calls    atomic.Int32 // between enter and exit
@@ -70,7 +67,7 @@ func (d *Device) share(opts Options) (*Device, error) {
 	s := &Device{
 		core: c, parent: d, name: cmp.Or(opts.Name, "a share of "+c.info.ID), memory: d.memory, pinned: d.pinned,
 		policy: opts.Policy, capacity: cmp.Or(opts.Streams, d.capacity), threads: cmp.Or(opts.Threads, d.threads),
-		place: d.place, sms: d.sms, sink: opts.Sink, resources: map[resource]struct{}{}, staging: make(chan struct{}, 1),
+		place: d.place, sms: d.sms, sink: opts.Sink, resources: map[resource]struct{}{},
 	}
 	if d == c.root {
 		s.name = cmp.Or(opts.Name, c.info.ID)

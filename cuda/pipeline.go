@@ -1,7 +1,9 @@
 package cuda
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"sync"
@@ -10,12 +12,14 @@ import (
 // Lane is one of a stage's workers. It handles one item at a time.
 type Lane struct {
 	// Index is below the number of lanes. Use it to give each lane buffers of its own.
-	Index  int
+	Index int
+	// Stream is the lane's until the item's work has finished.
 	Stream *Stream
 }
 
-// Stage passes items through a device, several at once. Each lane has a stream
+// Stage passes items through a device, several at once. Each takes a stream
 // from the pool, so one item's upload overlaps another's kernel and a third's download.
+// An idle lane holds no stream, so stages that feed each other can share a small pool.
 type Stage[In, Out any] struct {
 	Device *Device
 	// Lanes is how many items are worked on at once. The default of 3 covers an
@@ -60,12 +64,7 @@ type task[In, Out any] struct {
 func (st Stage[In, Out]) run(ctx context.Context, source func(context.Context) iter.Seq[In]) iter.Seq2[Out, error] {
 	return func(yield func(Out, error) bool) {
 		var none Out
-		streams, err := st.takeStreams(ctx)
-		defer func() {
-			for _, s := range streams {
-				s.Release()
-			}
-		}()
+		lanes, err := st.countLanes()
 		if err != nil {
 			yield(none, err)
 			return
@@ -76,11 +75,11 @@ func (st Stage[In, Out]) run(ctx context.Context, source func(context.Context) i
 		ctx, stop := context.WithCancelCause(ctx)
 		defer stop(nil)
 		// The feeder holds one more item, and the consumer one.
-		todo, ordered := make(chan task[In, Out]), make(chan chan Out, 2*len(streams)-2)
+		todo, ordered := make(chan task[In, Out]), make(chan chan Out, 2*lanes-2)
 		workers.Go(func() { feed(ctx, source(ctx), todo, ordered) })
-		for i, s := range streams {
+		for lane := range lanes {
 			workers.Go(func() {
-				if err := st.serve(ctx, Lane{i, s}, todo); err != nil {
+				if err := st.serve(ctx, lane, todo); err != nil {
 					stop(err)
 				}
 			})
@@ -105,30 +104,15 @@ func (st Stage[In, Out]) run(ctx context.Context, source func(context.Context) i
 	}
 }
 
-// takeStreams takes all the lanes' streams. Two stages that each held some could wait for each other.
-func (st Stage[In, Out]) takeStreams(ctx context.Context) ([]*Stream, error) {
-	d, lanes := st.Device, st.Lanes
-	if lanes == 0 {
-		lanes = min(defaultLanes, d.capacity)
+func (st Stage[In, Out]) countLanes() (int, error) {
+	d := st.Device
+	switch {
+	case d == nil || st.Work == nil:
+		return 0, errors.New("a stage needs a Device and a Work function")
+	case st.Lanes < 0 || st.Lanes > d.capacity:
+		return 0, fmt.Errorf("option Lanes is %d; use 1 to %d, the streams of %s", st.Lanes, d.capacity, d.name)
 	}
-	if lanes < 0 || lanes > d.capacity {
-		return nil, fmt.Errorf("option Lanes is %d; use 1 to %d, the streams of %s", lanes, d.capacity, d.name)
-	}
-	select {
-	case d.staging <- struct{}{}:
-		defer func() { <-d.staging }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	}
-	var streams []*Stream
-	for range lanes {
-		s, err := d.Stream(ctx)
-		if err != nil {
-			return streams, err
-		}
-		streams = append(streams, s)
-	}
-	return streams, nil
+	return cmp.Or(st.Lanes, min(defaultLanes, d.capacity)), nil
 }
 
 func feed[In, Out any](ctx context.Context, items iter.Seq[In], todo chan<- task[In, Out], ordered chan<- chan Out) {
@@ -144,21 +128,30 @@ func feed[In, Out any](ctx context.Context, items iter.Seq[In], todo chan<- task
 	}
 }
 
-func (st Stage[In, Out]) serve(ctx context.Context, lane Lane, todo <-chan task[In, Out]) error {
+func (st Stage[In, Out]) serve(ctx context.Context, lane int, todo <-chan task[In, Out]) error {
 	for {
 		t, ok := receive(ctx, todo)
 		if !ok {
 			return nil
 		}
-		out, err := st.Work(ctx, lane, t.item)
-		if err == nil {
-			err = lane.Stream.Sync(ctx)
-		}
+		out, err := st.process(ctx, lane, t.item)
 		if err != nil {
 			return fmt.Errorf("item %d: %w", t.index, err)
 		}
 		t.result <- out
 	}
+}
+
+func (st Stage[In, Out]) process(ctx context.Context, lane int, item In) (out Out, err error) {
+	stream, err := st.Device.Stream(ctx)
+	if err != nil {
+		return out, err
+	}
+	defer stream.Release()
+	if out, err = st.Work(ctx, Lane{lane, stream}, item); err != nil {
+		return out, err
+	}
+	return out, stream.Sync(ctx)
 }
 
 func send[T any](ctx context.Context, to chan<- T, value T) bool {

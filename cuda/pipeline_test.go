@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -106,6 +107,30 @@ func TestStageStops(t *testing.T) {
 
 		stage.Lanes = 4
 		wantMessage(t, last(stage.MapChan(r.ctx, silent)), "option Lanes")
+		wantMessage(t, last(cuda.Stage[int, int]{}.MapChan(r.ctx, silent)), "needs a Device")
 		equal(t, r.Stats().StreamsInUse, 0)
+	})
+}
+
+func TestStagesShareASmallPool(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, id string) {
+		r := open(t, id, cuda.Options{Streams: 2})
+		r.stream() // held throughout, which leaves one for four lanes
+		double := cuda.Stage[int, int]{Device: r.Device, Work: func(_ context.Context, _ cuda.Lane, i int) (int, error) {
+			return 2 * i, nil
+		}}
+		doubled := func(yield func(int) bool) {
+			for n, err := range double.Map(r.ctx, slices.Values([]int{1, 2, 3, 4, 5, 6})) {
+				if err != nil || !yield(n) {
+					return
+				}
+			}
+		}
+		var got []int
+		for n, err := range double.Map(r.ctx, doubled) {
+			noError(t, err)
+			got = append(got, n)
+		}
+		equalSlices(t, got, []int{4, 8, 12, 16, 20, 24})
 	})
 }
