@@ -22,6 +22,8 @@ func addressFor(p *compile.Param, a *Array) (uint64, error) {
 		return 0, errZeroArray
 	case !takesPointer(p) || p.Type != a.elem && p.Type.Valid():
 		return 0, fmt.Errorf("the kernel takes %v, not a buffer of %v", p, a.elem)
+	case p.Align != 0 && a.Address()%uintptr(p.Align) != 0:
+		return 0, fmt.Errorf("the kernel reads vectors, so the slice must start at a multiple of %d bytes", p.Align)
 	}
 	return uint64(a.Address()), nil
 }

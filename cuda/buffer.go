@@ -102,7 +102,9 @@ func (a Array) check(d *Device) error {
 			return fmt.Errorf("%v: %w", a.allocation, err)
 		}
 	}
-	if a.allocation.freed {
+	if a.allocation.freed && a.allocation.label == "" {
+		return ErrFreed
+	} else if a.allocation.freed {
 		return fmt.Errorf("%v: %w", a.allocation, ErrFreed)
 	}
 	return nil

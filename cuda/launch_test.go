@@ -85,6 +85,19 @@ func TestWrongLaunchesAreRefused(t *testing.T) {
 	})
 }
 
+// On a GPU a misaligned load is a fault, and would cost the whole process.
+func TestMisalignedVectorsAreRefused(t *testing.T) {
+	onEachDriver(t, func(t *testing.T, id string) {
+		r := open(t, id, cuda.Options{})
+		module := must(r.Compile(r.ctx, cuda.Source{Text: "__global__ void k(float4 *a, const float3 *b) { a->w = b->x; }"}))
+		s, k := r.stream(), must(module.Kernel("k"))
+		b := must(cuda.FromSlice(r.ctx, s, []float32{0, 1, 2, 3, 4, 5, 6, 7}))
+		wantMessage(t, s.Launch(k, single, must(b.Slice(2, 6)), b), "argument 1: the kernel reads vectors, so the slice must start at a multiple of 16 bytes")
+		noError(t, s.Launch(k, single, must(b.Slice(4, 8)), must(b.Slice(1, 4))))
+		equalSlices(t, contents(r, s, b), []float32{0, 1, 2, 3, 4, 5, 6, 1})
+	})
+}
+
 func TestGridsAndSharedMemory(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, id string) {
 		r := open(t, id, cuda.Options{})

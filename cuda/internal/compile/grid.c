@@ -100,7 +100,8 @@ static void catch_crashes(void) {
 static void record_signal(worker *w) {
   char cause[64];
   if (w->signal == SIGSEGV || w->signal == SIGBUS) {
-    snprintf(cause, sizeof cause, "illegal memory access at %#lx", (unsigned long)w->address);
+    // x86-64 gives no address for an access that is misaligned, or beyond the address space.
+    snprintf(cause, sizeof cause, w->address ? "illegal memory access at %p" : "illegal memory access", w->address);
   } else {
     strcpy(cause, w->signal == SIGFPE ? "integer division by zero or overflow" : "illegal instruction");
   }

@@ -33,6 +33,7 @@ type Param struct {
 	Kind  Kind
 	Type  dtype.Type // of the scalar or the elements pointed to (float32 for float4); 0 if there is none
 	Const bool       // the elements pointed to are const
+	Align uint8      // bytes that the address must be a multiple of, where that is more than one element's
 	Size  int        // bytes of the parameter itself
 }
 
@@ -120,7 +121,7 @@ func readSignatures(kernels []Kernel, table func(symbol string) ([]byte, error))
 		kernels[i].Params = nil
 		for ; len(data) >= 2*word; data = data[word:] { // the last word only keeps the table from being empty
 			kernels[i].Params = append(kernels[i].Params, Param{
-				Kind: Kind(data[0]), Type: dtype.Type(data[1]), Const: data[2] != 0,
+				Kind: Kind(data[0]), Type: dtype.Type(data[1]), Const: data[2] != 0, Align: data[3],
 				Size: int(binary.LittleEndian.Uint32(data[4:])),
 			})
 		}
