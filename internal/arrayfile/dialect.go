@@ -44,8 +44,11 @@ func findDialect(file *io.SectionReader, options Options) (dialect, error) {
 	if options.Header == nil && start == 0 && numbersColumns(sample) {
 		return d, fmt.Errorf("line %d counts 0, 1, 2 as the header of a pandas table does; set header to true or false", d.firstLine)
 	}
-	if options.Header == nil && d.width == 1 && start > 1 && holdsNumber(sample[start-1]) {
+	if options.Header == nil && d.width == 1 && mayBeBrokenNumber(d.above) {
 		return d, fmt.Errorf("line %d may be a name or a broken number; mend it, or set header to true", sample[start-1].line)
+	}
+	if options.Columns == nil && d.startsWithIndex(sample[start:]) {
+		return d, fmt.Errorf("column 1 has no name, like the row numbers that pandas and R add; set columns to 2-%d to leave it out, or to 1-%[1]d", d.width)
 	}
 	if options.Delimiter == "" && d.maybeOneColumn(sample[start:]) {
 		return d, fmt.Errorf(`line %d may be two numbers, or one with a decimal comma; set delimiter to "," or ";"`, d.firstLine)
@@ -188,24 +191,45 @@ func (d dialect) isHeader(r record) bool {
 	return r.width == d.width && r.filled() >= d.width-1 && !r.hasData()
 }
 
-// holdsNumber reports whether a word of r starts with a digit of any script.
-func holdsNumber(r record) bool {
-	return !r.comment() && slices.ContainsFunc(strings.Fields(strings.Join(r.cells, " ")), func(word string) bool {
-		first, _ := utf8.DecodeRuneInString(word)
+// mayBeBrokenNumber judges the line above a single column by whether a word of it starts with a digit of any
+// script. If it is the first line, it may well be a title with a year in it, and only its first word counts.
+func mayBeBrokenNumber(above []record) bool {
+	if len(above) == 0 || above[len(above)-1].comment() {
+		return false
+	}
+	words := strings.Fields(strings.Join(above[len(above)-1].cells, " "))
+	if len(above) == 1 {
+		words = words[:min(len(words), 1)]
+	}
+	return slices.ContainsFunc(words, func(word string) bool {
+		first, _ := utf8.DecodeRuneInString(strings.TrimLeft(word, "+-."))
 		return unicode.IsDigit(first)
 	})
+}
+
+// startsWithIndex reports whether the first column alone has no name, and holds whole numbers.
+func (d dialect) startsWithIndex(data []record) bool {
+	unnamed := func(r record) bool {
+		return d.width > 1 && r.width == d.width && r.cells[0] == "" && r.filled() == d.width-1
+	}
+	return slices.ContainsFunc(d.above, unnamed) && allDigits(data[0].cells[0])
 }
 
 func numbersColumns(sample []record) bool {
 	if len(sample) < 2 || sample[0].width < 3 {
 		return false
 	}
-	for i, cell := range sample[0].cells[:sample[0].width] {
+	names := sample[0].cells[:sample[0].width]
+	indexed := names[0] == ""
+	if indexed {
+		names = names[1:]
+	}
+	for i, cell := range names {
 		if cell != strconv.Itoa(i) {
 			return false
 		}
 	}
-	return !slices.ContainsFunc(sample[1].cells[:sample[1].width], allDigits)
+	return indexed || !slices.ContainsFunc(sample[1].cells[:sample[1].width], allDigits)
 }
 
 // maybeOneColumn reports whether a single name stands above what reads both as pairs and as decimals.

@@ -118,9 +118,12 @@ func (t *table) read(dst []byte, first int64) error {
 	return nil
 }
 
-// advice guesses, from its being in the first row, why a cell is no number.
+// advice guesses why a cell is no number: it marks a missing value, or else it is in the first row.
 func (t *table) advice(column int) string {
-	if cell := t.current.cells[column]; t.row > 0 || cell == "" || datum(cell) {
+	switch cell := t.current.cells[column]; {
+	case cell != "" && datum(cell) && !numeric(cell):
+		return "; write nan for a missing value"
+	case t.row > 0 || cell == "" || datum(cell):
 		return ""
 	}
 	if slices.ContainsFunc(t.above, t.isHeader) {
