@@ -16,6 +16,7 @@ import (
 const (
 	defaultBlock = "256"
 	maxBlock     = 1024
+	maxShared    = 227 << 10
 )
 
 // Call is what a kernel step launches.
@@ -97,6 +98,12 @@ func (l *Layout) resolveCall(s *Step, declared *job.KernelStep, allowed dependen
 		return err
 	}
 	keepUnequalResident(s)
+	// The launch as a whole often depends on the shards, and is not known yet.
+	if _, known := c.shared.Constant(); known {
+		if _, err := c.shared.Int(Scope{}, 0, maxShared); err != nil {
+			return fmt.Errorf("shared: %w", err)
+		}
+	}
 	if c.Varies {
 		return nil
 	}
@@ -154,7 +161,7 @@ func (c *Call) Geometry(scope Scope) (Geometry, error) {
 		g.Grid[0] = (int(threads) + perBlock - 1) / perBlock
 	}
 	if !g.Empty() {
-		shared, err := c.shared.Int(scope, 0, math.MaxInt32)
+		shared, err := c.shared.Int(scope, 0, maxShared)
 		if err != nil {
 			return g, fmt.Errorf("shared: %w", err)
 		}

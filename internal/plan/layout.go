@@ -89,12 +89,12 @@ func (p *Program) Layout(size int, onNodes map[string]arrayfile.Header) (*Layout
 	}
 	for i := range p.Job.Arrays {
 		if err := l.declare(&p.Job.Arrays[i], onNodes); err != nil {
-			return nil, l.arrayError(&p.Job.Arrays[i], err)
+			return nil, p.arrayError(&p.Job.Arrays[i], err)
 		}
 	}
 	for _, array := range l.Arrays {
 		if err := errors.Join(unlessUnknown(l.shape(array)), l.resolveFill(array)); err != nil {
-			return nil, l.arrayError(array.declared, err)
+			return nil, p.arrayError(array.declared, err)
 		}
 	}
 	var err error
@@ -117,8 +117,8 @@ func unlessUnknown(err error) error {
 	return err
 }
 
-func (l *Layout) arrayError(declared *job.KernelArray, err error) error {
-	return fmt.Errorf("%s: array %q: %w", l.program.position(declared.Line), declared.Name, err)
+func (p *Program) arrayError(declared *job.KernelArray, err error) error {
+	return fmt.Errorf("%s: array %q: %w", p.position(declared.Line), declared.Name, err)
 }
 
 func (l *Layout) array(name string) (*Array, error) {

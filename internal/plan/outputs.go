@@ -24,7 +24,7 @@ func (l *Layout) resolveOutputs(outputs map[string]string) error {
 			return err
 		}
 		file := filepath.Clean(strings.ReplaceAll(outputs[name], `\`, "/"))
-		if !filepath.IsLocal(file) || strings.ContainsRune(file, 0) {
+		if !filepath.IsLocal(file) || strings.ContainsRune(file, 0) || strings.HasPrefix(file, "~/") {
 			return fmt.Errorf("%q would lie outside --out; give a relative path that stays within it", outputs[name])
 		}
 		if array.Output {
@@ -33,6 +33,13 @@ func (l *Layout) resolveOutputs(outputs map[string]string) error {
 		array.Output, l.files[file] = true, append(l.files[file], array.Name)
 		if err := arrayfile.CheckOutput(file, len(l.files[file])); err != nil {
 			return err
+		}
+	}
+	for file := range l.files {
+		for dir := filepath.Dir(file); dir != "."; dir = filepath.Dir(dir) {
+			if l.files[dir] != nil {
+				return fmt.Errorf("%s cannot be both a file and the folder of %s", dir, file)
+			}
 		}
 	}
 	return nil

@@ -23,6 +23,10 @@ const UploadLimit = 4 << 30
 // the Program. A fault of the job is a *job.InvalidError.
 func Prepare(ctx context.Context, kernel *job.Kernel, store blob.Store) (*Program, blob.Digest, error) {
 	d := draft{Program: &Program{Job: *kernel}}
+	return d.send(ctx, store)
+}
+
+func (d *draft) send(ctx context.Context, store blob.Store) (*Program, blob.Digest, error) {
 	defer d.close()
 	if err := d.open(); err != nil {
 		return nil, "", invalid(err)
@@ -47,10 +51,28 @@ func Prepare(ctx context.Context, kernel *job.Kernel, store blob.Store) (*Progra
 	return d.Program, digest, nil
 }
 
-// Check is Prepare with nothing sent: it reads every input through.
+// Check is Prepare with nothing sent: it reads every input through. Of the files on the nodes, it reads the
+// headers of those that this host also has. The Program is not fit to run.
 func Check(ctx context.Context, kernel *job.Kernel) (*Program, error) {
-	program, _, err := Prepare(ctx, kernel, nowhere{})
-	return program, err
+	d := draft{Program: &Program{Job: *kernel}}
+	if _, _, err := d.send(ctx, nowhere{}); err != nil {
+		return nil, err
+	}
+	for _, array := range d.Job.Arrays {
+		if _, err := os.Stat(array.File); !array.OnNodes || err != nil {
+			continue
+		}
+		file, err := OpenFile(&array)
+		if err != nil {
+			return nil, invalid(d.arrayError(&array, err))
+		}
+		d.Inputs = append(d.Inputs, Input{Array: array.Name, Header: file.Header})
+		file.Close()
+	}
+	if _, err := d.Layout(0, nil); err != nil {
+		return nil, invalid(err)
+	}
+	return d.Program, nil
 }
 
 type nowhere struct{}
@@ -86,7 +108,7 @@ func (d *draft) open() error {
 	d.Job.Arrays = slices.Clone(d.Job.Arrays)
 	for i := range d.Job.Arrays {
 		if err := d.openInput(&d.Job.Arrays[i]); err != nil {
-			return fmt.Errorf("%s: array %q: %w", d.position(d.Job.Arrays[i].Line), d.Job.Arrays[i].Name, err)
+			return d.arrayError(&d.Job.Arrays[i], err)
 		}
 	}
 	_, err := d.Layout(0, nil)

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/big"
+	"strconv"
 
 	"github.com/muster-gpu/muster/internal/arrayfile"
 )
@@ -51,6 +52,12 @@ func (v *Value) Eval(scope Scope) (arrayfile.Number, error) {
 	return n, nil
 }
 
+// Constant returns the value if it is known before the job runs, and the same for every rank and iteration.
+func (v *Value) Constant() (n arrayfile.Number, known bool) {
+	n, err := v.eval(Scope{})
+	return n, err == nil && v.depends == 0
+}
+
 // Int works out a value that must be a whole number from least to most.
 func (v *Value) Int(scope Scope, least, most int64) (int64, error) {
 	n, err := v.Eval(scope)
@@ -67,15 +74,22 @@ const maxCount = 1<<53 - 1
 func (v *Value) Count(scope Scope) (int64, error) { return v.Int(scope, 0, maxCount) }
 
 func (v *Value) within(x float64, least, most int64) (int64, error) {
+	var fault string
 	switch {
 	case x != math.Trunc(x):
-		return 0, fmt.Errorf("%s is %v, not a whole number; // divides integers", v.text, x)
+		fault = "not a whole number; // divides integers"
 	case x < float64(least):
-		return 0, fmt.Errorf("%s is %.0f; it must be at least %d", v.text, x, least)
+		fault = fmt.Sprint("but it must be at least ", least)
 	case x > float64(most):
-		return 0, fmt.Errorf("%s is %.0f; it must be at most %d", v.text, x, most)
+		fault = fmt.Sprint("but it must be at most ", most)
+	default:
+		return int64(x), nil
 	}
-	return int64(x), nil
+	subject, number := v.text, strconv.FormatFloat(x, 'f', -1, 64)
+	if subject == number {
+		subject = "it"
+	}
+	return 0, fmt.Errorf("%s is %s, %s", subject, number, fault)
 }
 
 // apply does one operation. Integers stay exact; // and % round down, as Python's do.

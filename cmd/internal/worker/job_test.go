@@ -238,16 +238,29 @@ func TestExamples(t *testing.T) {
 }
 
 func TestCheck(t *testing.T) {
+	const arrays = "arrays: {x: {file: /data/x.npy, on_nodes: true}, here: {file: here.csv, dtype: float32, on_nodes: true}}\n"
 	r := &rig{T: t}
 	for step, want := range map[string]string{
-		"{kernel: stray, threads: x.rows, args: [x, 1 << 40]}": "unexpected",
-		"{kernel: stray, threads: x.rows, args: [x]}":          "it takes 2 arguments",
-		"{kernel: stray, threads: x.rows, args: [x, 1e12]}":    "<nil>",
+		"{kernel: stray, threads: x.rows, args: [x, 1 << 40]}":                     "unexpected",
+		"{kernel: stray, threads: x.rows, args: [x]}":                              "it takes 2 arguments",
+		"{kernel: stray, threads: x.rows, args: [x, 0.5]}":                         "int64 cannot hold 0.5",
+		"{kernel: stray, threads: 1, args: [here, 1]}":                             "here is float32, but the parameter is int32*",
+		"{kernel: stray, threads: 1, args: [x, 1 // (here.total_rows - 2) + 0.5]}": "int64 cannot hold 1.5",
+		"{kernel: scale, threads: 1, args: [x, 1, 1]}":                             "as in scale<float>",
+		"{kernel: narrow, threads: 1, args: [1]}":                                  "cannot pass a short",
+		"{kernel: stray, threads: x.rows, args: [x, 1e12]}":                        "<nil>",
 	} {
-		spec, err := job.Load(r.write("device: cpu\narrays: {x: {file: /data/x.npy, on_nodes: true}}\nsteps: [" + step + "]"))
+		spec, err := job.Load(r.write("device: cpu\n"+arrays+"steps: ["+step+"]", "here.csv", "1\n2\n3\n"))
 		r.must(err)
 		if _, err := Check(t.Context(), spec); !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("%s: got %v, want %q", step, err, want)
 		}
 	}
+}
+
+func TestAShardLargerThanTheDiskIsRefused(t *testing.T) {
+	onEachDevice(t, 1, func(r *rig) {
+		path := r.write("arrays: {x: {shape: [2e14], dtype: uint8, shard: true}}\nsteps: [{zero: x}]")
+		r.start(path, shape{memory: 1 << 20}).fail("nor can it go to disk: this rank's rows need 18")
+	})
 }

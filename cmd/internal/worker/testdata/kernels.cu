@@ -33,3 +33,5 @@ __global__ void spin(volatile int *x) {
 __global__ void greet(int number) { printf("hello %d\n", number); }
 
 __global__ void insist(int number) { assert(number == 4); }
+
+__global__ void narrow(short) {}

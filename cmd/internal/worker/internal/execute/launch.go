@@ -69,10 +69,16 @@ func matchArg(arg plan.Arg, param cuda.Param) error {
 	case a != nil:
 	case param.Pointer:
 		return fmt.Errorf("the parameter is %v, so it needs an array", param)
+	case opaque && arg.Spelled == 0 && !slices.Contains([]int{1, 4, 8}, param.Size):
+		return fmt.Errorf("a job cannot pass a short, a vector or a struct of %d bytes; take ints, floats or arrays", param.Size)
 	case opaque && arg.Spelled == 0:
 		return errors.New("the parameter's type is not known, so spell it, as in {int32: 2}")
 	case opaque && arg.Spelled.Size() != param.Size, !opaque && arg.Spelled != 0 && arg.Spelled != param.Type:
 		return fmt.Errorf("the value is spelled %v, but the parameter is %v", arg.Spelled, param)
+	default:
+		if n, known := arg.Value.Constant(); known {
+			return n.Put(make([]byte, param.Size), cmp.Or(arg.Spelled, param.Type))
+		}
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package execute
 import (
 	"context"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -46,24 +47,18 @@ func translationUnit(source plan.Source, layout *plan.Layout) cuda.Source {
 		if step.Call == nil || slices.Contains(unit.Instances, step.Call.Kernel) {
 			continue
 		}
-		template, _, isInstance := strings.Cut(step.Call.Kernel, "<")
-		if !isInstance {
-			continue
-		}
-		template = strings.TrimSpace(template[strings.LastIndex(template, ":")+1:])
-		declaration, err := regexp.Compile(`__global__[^;{]*\b` + regexp.QuoteMeta(template) + `\s*\(`)
-		if err != nil {
-			continue
-		}
-		declared := declaration.MatchString(unit.Text)
-		for _, header := range source.Includes {
-			declared = declared || declaration.MatchString(header)
-		}
-		if declared {
+		if template, _, isInstance := strings.Cut(step.Call.Kernel, "<"); isInstance && declares(source, template) {
 			unit.Instances = append(unit.Instances, step.Call.Kernel)
 		}
 	}
 	return unit
+}
+
+// declares reports whether source or its headers have a __global__ function of that name, in any namespace.
+func declares(source plan.Source, name string) bool {
+	name = strings.TrimSpace(name[strings.LastIndex(name, ":")+1:])
+	declaration, err := regexp.Compile(`__global__[^;{]*\b` + regexp.QuoteMeta(name) + `\s*\(`)
+	return err == nil && (declaration.Match(source.Text) || slices.ContainsFunc(slices.Collect(maps.Values(source.Includes)), declaration.MatchString))
 }
 
 func (l *library) kernel(name string) (*cuda.Kernel, error) {
@@ -81,8 +76,11 @@ func (l *library) kernel(name string) (*cuda.Kernel, error) {
 		}
 		found, in = kernel, l.sources[i].Name
 	}
-	if found == nil {
-		return nil, fmt.Errorf("no __global__ function has that name; %s", naming.Suggest(name, known))
+	if found != nil {
+		return found, nil
 	}
-	return found, nil
+	if slices.ContainsFunc(l.sources, func(source plan.Source) bool { return declares(source, name) }) {
+		return nil, fmt.Errorf("give its full name, with any namespace and template arguments, as in %s<float>; %s", name, naming.Suggest(name, known))
+	}
+	return nil, fmt.Errorf("no __global__ function has that name; %s", naming.Suggest(name, known))
 }
