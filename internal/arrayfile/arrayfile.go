@@ -20,8 +20,8 @@ import (
 	"github.com/muster-gpu/muster/dtype"
 )
 
-// MaxDimensions is NumPy's limit, and ours.
-const MaxDimensions = 64
+// maxDimensions is NumPy's limit, and ours.
+const maxDimensions = 64
 
 // Header describes an array.
 type Header struct {
@@ -58,8 +58,8 @@ func (s Shape) Len() int64 { return s.Rows() * s.Cols() }
 // Check refuses a Shape for which Len, or sums of many sizes in bytes, could overflow.
 func (s Shape) Check() error {
 	const maxElements = math.MaxInt64 >> 14
-	if len(s) > MaxDimensions {
-		return fmt.Errorf("%d dimensions exceed the limit of %d", len(s), MaxDimensions)
+	if len(s) > maxDimensions {
+		return fmt.Errorf("%d dimensions exceed the limit of %d", len(s), maxDimensions)
 	}
 	product := uint64(1)
 	for _, size := range s {

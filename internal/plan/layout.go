@@ -66,8 +66,8 @@ func (l *Layout) Held(a *Array, rank int) Span {
 	return Span{Offset: r*each + over, Rows: each}
 }
 
-// InHand returns the rows of an array that a launch sees.
-func (l *Layout) InHand(a *Array, scope Scope) Span {
+// inHand returns the rows of an array that a launch sees.
+func (l *Layout) inHand(a *Array, scope Scope) Span {
 	if a.Shard && scope.Chunk != nil && scope.Chunk.Total == a.Shape.Rows() {
 		return scope.Chunk.Span
 	}

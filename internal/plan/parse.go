@@ -194,7 +194,7 @@ func (p *parser) property(name, property string) (evaluator, error) {
 			if l.Size == 0 {
 				return arrayfile.Number{}, errUnknown
 			}
-			rows = l.InHand(array, scope)
+			rows = l.inHand(array, scope)
 		}
 		switch property {
 		case "len":

@@ -132,7 +132,7 @@ func TestIncludesTravel(t *testing.T) {
 
 func TestUploadLimitIsImmediate(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "large.csv")
-	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, UploadLimit+1)); err != nil {
+	if err := errors.Join(os.WriteFile(path, nil, 0o600), os.Truncate(path, uploadLimit+1)); err != nil {
 		t.Fatal(err)
 	}
 	_, err := prepare(t, nil, "arrays: {a: {file: "+path+", dtype: int8}}\nsteps: [{zero: a}]")

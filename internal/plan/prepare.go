@@ -16,8 +16,8 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// UploadLimit bounds what one job sends through the coordinator.
-const UploadLimit = 4 << 30
+// uploadLimit bounds what one job sends through the coordinator.
+const uploadLimit = 4 << 30
 
 // Prepare checks all that can be checked without a compiler, uploads the job's inputs, and stores
 // the Program. A fault of the job is a *job.InvalidError.
@@ -124,7 +124,7 @@ func (d *draft) openInput(array *job.KernelArray) (err error) {
 		return err
 	}
 	// A table's size is known only once it has been read, so it is judged by that of its text.
-	if info, err := os.Stat(array.File); err == nil && !arrayfile.HasHeader(array.File) && info.Size() > UploadLimit {
+	if info, err := os.Stat(array.File); err == nil && !arrayfile.HasHeader(array.File) && info.Size() > uploadLimit {
 		return overLimit(info.Size())
 	}
 	file, err := OpenFile(array)
@@ -132,7 +132,7 @@ func (d *draft) openInput(array *job.KernelArray) (err error) {
 		return err
 	}
 	d.files, d.Inputs = append(d.files, file), append(d.Inputs, Input{Array: array.Name, Header: file.Header})
-	if d.total += file.Bytes(); d.total > UploadLimit {
+	if d.total += file.Bytes(); d.total > uploadLimit {
 		return overLimit(d.total)
 	}
 	return nil
@@ -140,7 +140,7 @@ func (d *draft) openInput(array *job.KernelArray) (err error) {
 
 func overLimit(size int64) error {
 	return fmt.Errorf("the job would upload %s, over the limit of %s; put the file where the nodes can read it and set on_nodes: true",
-		bytesize.Format(size), bytesize.Format(UploadLimit))
+		bytesize.Format(size), bytesize.Format(uploadLimit))
 }
 
 // locate resolves a path of the job file, which may have been written on Windows.
