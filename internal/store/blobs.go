@@ -24,8 +24,6 @@ const (
 	headPart    = "size"
 	// blobRefresh is the age at which Put writes a blob again, so that it lasts another Retention.
 	blobRefresh = 24 * time.Hour
-	// blobTouch is the age at which Put writes only the head again.
-	blobTouch = BlobGrace / 10
 )
 
 func blobSubject(digest blob.Digest, part string) string {
@@ -79,16 +77,19 @@ func (s *Store) putBlob(ctx context.Context, data []byte) (blob.Digest, error) {
 }
 
 // renew reports whether a stored blob will last as a new one would. It writes the head again, so that a sweep sees it is in use.
+// It does so however young the head looks, since the head's time is by the store's clock and not by ours.
 func (s *Store) renew(ctx context.Context, head *jetstream.RawStreamMsg) bool {
 	if _, written := readHead(head); time.Since(written) >= blobRefresh {
 		return false
-	} else if time.Since(head.Time) < blobTouch {
-		return true
 	}
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	_, err := s.js.Publish(ctx, head.Subject, head.Data, jetstream.WithExpectLastSequencePerSubject(head.Sequence))
-	return err == nil
+	if err != nil { // which is as good if another has just written it
+		newer, _ := s.blobs.last(ctx, head.Subject)
+		return newer != nil && newer.Sequence > head.Sequence
+	}
+	return true
 }
 
 // readHead returns a blob's size and when its parts were written. A damaged head gives what fails every later check.

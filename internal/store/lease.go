@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -33,11 +35,15 @@ var ErrDeposed = errors.New("another coordinator has taken over")
 
 type beat struct {
 	Released bool `json:"released"`
+	// Clock is the holder's. It decides nothing about the lease.
+	Clock time.Time `json:"clock"`
 }
 
 // Lease is the right to write records. It is safe for concurrent use.
 type Lease struct {
 	Term uint64
+	// Skew is how far this host's clock is ahead of the last holder's, if that was seen to beat, and else 0.
+	Skew time.Duration
 
 	store *Store
 	fence uint64 // the sequence number of our term's record
@@ -45,10 +51,17 @@ type Lease struct {
 	// JetStream refuses a conditional write while another is on its way.
 	mu      sync.Mutex
 	timeout time.Duration
+
+	confirmed atomic.Pointer[time.Time] // when a write last went through
 }
 
 // TakeLease deposes the lease's holder, if it has one. The new term is at least atLeast.
 func (s *Store) TakeLease(ctx context.Context, atLeast uint64) (*Lease, error) {
+	return s.takeLease(ctx, atLeast, math.MaxUint64)
+}
+
+// takeLease spares a term that began after the sequence number seen.
+func (s *Store) takeLease(ctx context.Context, atLeast, seen uint64) (*Lease, error) {
 	last, err := s.records.last(ctx, termSubject)
 	if err != nil {
 		return nil, err
@@ -59,6 +72,9 @@ func (s *Store) TakeLease(ctx context.Context, atLeast uint64) (*Lease, error) {
 			return nil, err
 		}
 		fence = last.Sequence
+	}
+	if fence > seen {
+		return nil, ErrDeposed
 	}
 	// The clock keeps terms rising even if the store was wiped while nodes ran on.
 	l := &Lease{Term: max(term+1, atLeast, uint64(time.Now().UnixMilli())), store: s, timeout: firstWriteTimeout}
@@ -71,24 +87,33 @@ func (s *Store) TakeLease(ctx context.Context, atLeast uint64) (*Lease, error) {
 		return nil, fmt.Errorf("take the lease: %w", err)
 	}
 	l.fence = ack.Sequence
+	l.confirmed.Store(new(time.Now()))
 	return l, nil
 }
 
 // AwaitLease takes the lease once it is released or its holder has fallen silent. It fails only when ctx ends.
 func (s *Store) AwaitLease(ctx context.Context) (*Lease, error) {
 	var seen uint64
+	var clocks skewGauge
 	for since := time.Now(); ; {
 		tryCtx, cancel := context.WithTimeout(ctx, firstWriteTimeout)
 		last, err := s.records.last(tryCtx, leaseSubjects)
 		cancel()
-		if err != nil || last != nil && last.Sequence != seen {
+		changed := last != nil && last.Sequence != seen
+		if err != nil || changed {
 			since = time.Now() // while the store is away, its holder cannot beat either
 		}
-		if last != nil {
+		if changed {
 			seen = last.Sequence
 		}
+		if err == nil {
+			clocks.observe(last, changed)
+		}
 		if err == nil && (last == nil || isRelease(last) || time.Since(since) > leaseTimeout) {
-			if lease, err := s.TakeLease(ctx, 0); err == nil {
+			tryCtx, cancel := context.WithTimeout(ctx, 2*firstWriteTimeout)
+			lease, err := s.takeLease(tryCtx, 0, seen)
+			if cancel(); err == nil {
+				lease.Skew = clocks.skew()
 				return lease, nil
 			}
 		}
@@ -106,7 +131,7 @@ func isRelease(msg *jetstream.RawStreamMsg) bool {
 // Beat holds the lease until ctx ends. It returns early, with an error, if the lease may be lost.
 func (l *Lease) Beat(ctx context.Context) error {
 	for beaten := time.Now(); pause(ctx, beatInterval) == nil; {
-		switch err := fenced(ctx, l, beatSubject, beat{}); {
+		switch err := fenced(ctx, l, beatSubject, beat{Clock: time.Now()}); {
 		case err == nil:
 			beaten = time.Now()
 		case errors.Is(err, ErrDeposed) || time.Since(beaten) > beatPatience:
@@ -116,11 +141,14 @@ func (l *Lease) Beat(ctx context.Context) error {
 	return nil
 }
 
+// InDoubt reports whether a beat is overdue. The holder may then be the one who is cut off.
+func (l *Lease) InDoubt() bool { return time.Since(*l.confirmed.Load()) > 2*beatInterval }
+
 // Release saves the next holder a wait. It tries briefly, even if ctx has ended.
 func (l *Lease) Release(ctx context.Context) {
 	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), beatInterval)
 	defer cancel()
-	_ = fenced(parting, l, beatSubject, beat{Released: true})
+	_ = fenced(parting, l, beatSubject, beat{Released: true, Clock: time.Now()})
 }
 
 // fenced stores a record, unless the lease has been taken over.
@@ -144,6 +172,7 @@ func (l *Lease) put(ctx context.Context, subject string, data []byte) error {
 	switch _, refused := errors.AsType[*jetstream.APIError](err); {
 	case err == nil:
 		l.timeout = max(l.timeout/2, firstWriteTimeout)
+		l.confirmed.Store(new(time.Now()))
 	case refused:
 		if term, _ := l.store.records.last(ctx, termSubject); term != nil && term.Sequence > l.fence {
 			return ErrDeposed

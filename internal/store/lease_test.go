@@ -6,6 +6,9 @@ import (
 	"errors"
 	"strings"
 	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
@@ -91,5 +94,49 @@ func TestRestoreChecksBeforeItWrites(t *testing.T) {
 	must(t, leaseOf(t, target).SaveJob(ctx, jobRecord("2", "own")))
 	if _, err := target.Restore(ctx, bytes.NewReader(whole)); err == nil || !strings.Contains(err.Error(), "job 2") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestTwoWhoSawOneHolderFallSilentDoNotBothTakeOver(t *testing.T) {
+	ctx := t.Context()
+	s, _ := openStore(t, t.TempDir(), roomy)
+	seen := leaseOf(t, s).fence
+	first, err := s.takeLease(ctx, 0, seen)
+	must(t, err)
+	if _, err := s.takeLease(ctx, 0, seen); !errors.Is(err, ErrDeposed) {
+		t.Errorf("got %v", err)
+	}
+	must(t, first.SaveJob(ctx, jobRecord("1", "a")))
+}
+
+func TestALeaseIsInDoubtUntilAWriteGoesThrough(t *testing.T) {
+	s, _ := openStore(t, t.TempDir(), roomy)
+	lease := leaseOf(t, s)
+	lease.confirmed.Store(new(time.Now().Add(-leaseTimeout)))
+	overdue := lease.InDoubt()
+	if must(t, lease.SaveJob(t.Context(), jobRecord("1", "a"))); !overdue || lease.InDoubt() {
+		t.Errorf("in doubt: %t before a write, and %t after", overdue, lease.InDoubt())
+	}
+}
+
+// lossyStream drops its first request, as a stream with no leader does.
+type lossyStream struct {
+	jetstream.Stream
+	waited *time.Duration
+}
+
+func (l lossyStream) GetMsg(ctx context.Context, _ uint64, _ ...jetstream.GetMsgOpt) (*jetstream.RawStreamMsg, error) {
+	deadline, _ := ctx.Deadline()
+	*l.waited = time.Until(deadline)
+	return nil, context.DeadlineExceeded
+}
+
+func TestLoadOutlastsALostRequest(t *testing.T) {
+	s, _ := openStore(t, t.TempDir(), roomy)
+	must(t, leaseOf(t, s).SaveJob(t.Context(), jobRecord("1", "a")))
+	var waited time.Duration
+	s.records.handle.Store(new(jetstream.Stream(lossyStream{waited: &waited})))
+	if state, err := s.Load(t.Context()); err != nil || len(state.Jobs) != 1 || waited > leaseTimeout {
+		t.Errorf("got %+v, %v, after a wait of %s", state, err, waited)
 	}
 }

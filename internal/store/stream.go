@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"sync/atomic"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 )
@@ -68,7 +69,7 @@ func (s *stream) next(ctx context.Context, subjects string, after uint64) (msg *
 // each visits every message of the subjects, oldest first.
 func (s *stream) each(ctx context.Context, subjects string, visit func(*jetstream.RawStreamMsg) error) error {
 	for after := uint64(0); ; {
-		msg, err := s.next(ctx, subjects, after)
+		msg, err := s.nextDespiteElections(ctx, subjects, after)
 		if msg == nil {
 			return err
 		}
@@ -76,6 +77,18 @@ func (s *stream) each(ctx context.Context, subjects string, visit func(*jetstrea
 			return err
 		}
 		after = msg.Sequence
+	}
+}
+
+// nextDespiteElections soon asks again, since a stream with no leader drops requests without a word.
+func (s *stream) nextDespiteElections(ctx context.Context, subjects string, after uint64) (*jetstream.RawStreamMsg, error) {
+	for start, timeout := time.Now(), time.Second; ; timeout += timeout / 4 {
+		tryCtx, cancel := context.WithTimeout(ctx, timeout)
+		msg, err := s.next(tryCtx, subjects, after)
+		cancel()
+		if !Unreachable(err) || time.Since(start) > requestTimeout || pause(ctx, leasePoll) != nil {
+			return msg, err
+		}
 	}
 }
 

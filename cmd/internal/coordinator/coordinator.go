@@ -110,6 +110,9 @@ func (c *Coordinator) start(ctx context.Context) (err error) {
 	var group sync.WaitGroup
 	group.Go(func() { c.campaign(running, first) })
 	group.Go(func() { c.disk.run(running) })
+	if c.broker != nil {
+		group.Go(func() { c.broker.ShedWhileStranded(running) })
+	}
 	c.onClose(func() {
 		stop()
 		group.Wait()

@@ -97,8 +97,12 @@ func (c *Coordinator) begin(ctx context.Context, lease *store.Lease) (*loop, err
 	var beating sync.WaitGroup
 	beating.Go(func() { _ = lease.Beat(loading) }) // the term's first write finds a lost lease too
 	state, err := c.store.Load(ctx)
+	if err == nil {
+		err = lease.AdoptTimes(ctx, state)
+	}
 	loaded()
 	if beating.Wait(); err != nil {
+		lease.Release(ctx)
 		return nil, err
 	}
 	state.Term = lease.Term

@@ -15,10 +15,13 @@ import (
 )
 
 const (
-	tickInterval  = 100 * time.Millisecond
-	retryInterval = 250 * time.Millisecond
-	maxEvents     = 1024
-	maxChores     = 1 << 16
+	tickInterval      = 100 * time.Millisecond
+	retryInterval     = 250 * time.Millisecond
+	complaintInterval = 10 * time.Second
+	// choreTries outlast an election.
+	choreTries = 60
+	maxEvents  = 1024
+	maxChores  = 1 << 16
 )
 
 // event changes the core. What it returns, if anything, runs once the change is stored.
@@ -56,7 +59,10 @@ func (l *loop) run(ctx context.Context, gossip *cluster.Membership) {
 		case <-ctx.Done():
 			return
 		case <-ticker.C:
-			l.core.Tick(time.Now())
+			// One who cannot reach the store may not hear the nodes either. The core takes the gap for a stall of its own.
+			if !l.lease.InDoubt() {
+				l.core.Tick(time.Now())
+			}
 		case <-gossip.Changed():
 			l.core.Gossip(rumors(gossip.Members()))
 		case first := <-l.events:
@@ -107,12 +113,14 @@ func (l *loop) persist(ctx context.Context, effects *core.Effects) bool {
 	for _, name := range effects.ForgetNodes {
 		writes = append(writes, func() error { return l.store.ForgetNode(ctx, name) })
 	}
+	var complained time.Time
 	for _, write := range writes {
 		for err := write(); err != nil; err = write() {
 			if errors.Is(err, store.ErrDeposed) {
 				return false
 			}
-			if ctx.Err() == nil {
+			if ctx.Err() == nil && time.Since(complained) > complaintInterval {
+				complained = time.Now()
 				l.log.Error("cannot store the cluster's state, so nothing is decided or acknowledged", "error", err)
 			}
 			select {
@@ -160,7 +168,12 @@ func (l *loop) doChores(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case chore := <-l.chores:
-			if err := chore(ctx); err != nil && ctx.Err() == nil {
+			err := chore(ctx)
+			for try := 1; err != nil && try < choreTries && ctx.Err() == nil; try++ {
+				time.Sleep(retryInterval)
+				err = chore(ctx)
+			}
+			if err != nil && ctx.Err() == nil {
 				l.log.Warn("cannot remove old data", "error", err)
 			}
 		}

@@ -31,7 +31,12 @@ func keepRoomForFiles(ctx context.Context, files *store.Store, log *slog.Logger)
 			return
 		case <-time.After(sweepInterval):
 		}
-		if freed, err := sweepFiles(ctx, files, time.Now()); err != nil && ctx.Err() == nil {
+		var freed int64
+		now, err := files.BlobClock(ctx)
+		if err == nil {
+			freed, err = sweepFiles(ctx, files, now)
+		}
+		if err != nil && ctx.Err() == nil {
 			log.Warn("cannot sweep the file store", "error", err)
 		} else if freed > 0 {
 			log.Info("swept the file store", "freed", bytesize.Format(freed))
