@@ -1,0 +1,142 @@
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/cmd/internal/coordinator"
+	"github.com/muster-gpu/muster/job"
+)
+
+var (
+	saturateFor = flag.Duration("saturate", 0, "keep every core busy for this long, and want no node lost")
+	enduredJobs = flag.Int("jobs", 0, "run this many jobs, and want the daemons' memory flat")
+)
+
+// newDefaultCluster has the node timeout that users get.
+func newDefaultCluster(t testing.TB, names ...string) *rig {
+	r := newRig(t)
+	r.startCoordinator("--node-timeout", coordinator.DefaultNodeTimeout.String())
+	for _, name := range names {
+		r.startNode(name)
+	}
+	return r
+}
+
+func TestSaturatedCoresLoseNoNode(t *testing.T) {
+	if *saturateFor == 0 {
+		t.Skip("needs -saturate DURATION")
+	}
+	r := newDefaultCluster(t, "a", "b", "c", "d")
+	// Each of the 4 ranks spins on every core.
+	spinners := r.submit("-N", "4", "--no-requeue", "--grace", "0s", "--", "sh", "-c",
+		fmt.Sprintf(`for core in $(seq %d); do while :; do :; done & done; wait`, runtime.NumCPU()))
+	r.awaitStatus(spinners, allStarted)
+	gangs := 0
+	for start := time.Now(); time.Since(start) < *saturateFor; gangs++ {
+		r.muster("run", "-N", "4", "--no-requeue", "true")
+		time.Sleep(time.Second)
+	}
+	if status := r.status(spinners); status.State != job.Running || strings.Contains(r.coordinator.stderr.String(), "is lost") {
+		t.Fatalf("a node was lost: %+v\n%s", status, r.coordinator)
+	}
+	r.muster("cancel", spinners)
+	t.Logf("no node was lost in %s with %d spinning processes on %d cores, and %d other gangs ran", *saturateFor, 4*runtime.NumCPU(), runtime.NumCPU(), gangs)
+}
+
+// footprint is what a process holds.
+type footprint struct {
+	resident       float64 // MiB
+	files, threads int
+}
+
+func (p *process) footprint() (f footprint) {
+	proc := descendant{pid: p.cmd.Process.Pid}
+	status, _ := os.ReadFile(proc.proc("status"))
+	for line := range strings.Lines(string(status)) {
+		_, _ = fmt.Sscanf(line, "RssAnon: %f", &f.resident)
+		_, _ = fmt.Sscanf(line, "Threads: %d", &f.threads)
+	}
+	f.resident, f.files = f.resident/1024, len(proc.openFiles())
+	return f
+}
+
+// runJobs runs gangs that print a line, a few at a time.
+func (r *rig) runJobs(c *client.Client, count int) {
+	group, ctx := errgroup.WithContext(r.t.Context())
+	group.SetLimit(8)
+	for i := range count {
+		group.Go(func() error {
+			status, err := c.Submit(ctx, &job.Spec{Command: []string{"echo", "hello"}, Nodes: 1 + i%2})
+			if err == nil {
+				status, err = c.Wait(ctx, status.ID)
+			}
+			if err == nil && status.State != job.Succeeded {
+				err = fmt.Errorf("got %+v", status)
+			}
+			return err
+		})
+	}
+	if err := group.Wait(); err != nil {
+		r.t.Fatal(err)
+	}
+}
+
+func TestMemoryIsFlat(t *testing.T) {
+	if *enduredJobs == 0 {
+		t.Skip("needs -jobs N")
+	}
+	r := newDefaultCluster(t, "a", "b")
+	c, err := client.Dial(t.Context(), client.Config{Addr: r.addr, Token: r.token()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer c.Close()
+	const samples = 20
+	history := map[string][]footprint{}
+	for i := range samples {
+		r.runJobs(c, *enduredJobs/samples)
+		line := fmt.Sprintf("%6d jobs", (i+1)**enduredJobs/samples)
+		for _, name := range []string{"coordinator", "a", "b"} {
+			daemon := r.nodes[name]
+			if daemon == nil {
+				daemon = r.coordinator
+			}
+			f := daemon.footprint()
+			history[name] = append(history[name], f)
+			line += fmt.Sprintf("   %s: %5.1f MiB, %2d files, %2d threads", name, f.resident, f.files, f.threads)
+		}
+		t.Log(line)
+	}
+	// The least of a quarter's samples leaves out garbage that is yet to be collected.
+	least := func(quarter []footprint) footprint {
+		return slices.MinFunc(quarter, func(a, b footprint) int { return int(1024 * (a.resident - b.resident)) })
+	}
+	for name, all := range history {
+		third, last := least(all[samples/2:samples*3/4]), least(all[samples*3/4:])
+		t.Logf("%s: %.1f MiB in the third quarter and %.1f in the last: %+.2f KiB a job", name, third.resident, last.resident, (last.resident-third.resident)*1024*4/float64(*enduredJobs))
+		if last.resident > 1.1*third.resident+2 || last.files > third.files+16 {
+			t.Errorf("%s is not flat: from %+v to %+v", name, third, last)
+		}
+	}
+}
+
+// token returns the one that the rig's commands get.
+func (r *rig) token() (token cluster.Token) {
+	for _, variable := range r.env {
+		if secret, found := strings.CutPrefix(variable, "MUSTER_TOKEN="); found {
+			token, _ = cluster.ParseToken(secret)
+		}
+	}
+	return token
+}
