@@ -11,6 +11,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/sync/errgroup"
@@ -129,7 +130,12 @@ func (s *Store) Restore(ctx context.Context, file io.ReadSeeker) (jobs int, err 
 		if err := s.checkVacant(holding, backup); err != nil {
 			return err
 		}
-		return lease.restore(holding, file, backup)
+		// The coordinator that we deposed may answer for its empty cluster until it doubts its lease.
+		doubted := time.Now().Add(doubtAfter)
+		if err := lease.restore(holding, file, backup); err != nil {
+			return err
+		}
+		return pause(holding, time.Until(doubted))
 	})
 	err = group.Wait()
 	if lease.Release(ctx); err != nil {

@@ -23,6 +23,8 @@ const (
 	beatInterval = time.Second
 	// leaseTimeout is how long a reader must see no beat before it takes the lease.
 	leaseTimeout = 3 * time.Second
+	// doubtAfter is shorter, so that a holder doubts before it can have been replaced.
+	doubtAfter = leaseTimeout - beatInterval/2
 	// beatPatience outlasts the election of a new JetStream leader.
 	beatPatience = 15 * time.Second
 	leasePoll    = 200 * time.Millisecond
@@ -52,7 +54,7 @@ type Lease struct {
 	mu      sync.Mutex
 	timeout time.Duration
 
-	confirmed atomic.Pointer[time.Time] // when a write last went through
+	confirmed atomic.Pointer[time.Time] // when the last write that went through was sent
 }
 
 // TakeLease deposes the lease's holder, if it has one. The new term is at least atLeast.
@@ -82,12 +84,12 @@ func (s *Store) takeLease(ctx context.Context, atLeast, seen uint64) (*Lease, er
 	if err != nil {
 		return nil, err
 	}
+	l.confirmed.Store(new(time.Now()))
 	ack, err := s.js.Publish(ctx, termSubject, data, jetstream.WithExpectLastSequencePerSubject(fence))
 	if err != nil {
 		return nil, fmt.Errorf("take the lease: %w", err)
 	}
 	l.fence = ack.Sequence
-	l.confirmed.Store(new(time.Now()))
 	return l, nil
 }
 
@@ -131,7 +133,7 @@ func isRelease(msg *jetstream.RawStreamMsg) bool {
 // Beat holds the lease until ctx ends. It returns early, with an error, if the lease may be lost.
 func (l *Lease) Beat(ctx context.Context) error {
 	for beaten := time.Now(); pause(ctx, beatInterval) == nil; {
-		switch err := fenced(ctx, l, beatSubject, beat{Clock: time.Now()}); {
+		switch err := l.Confirm(ctx); {
 		case err == nil:
 			beaten = time.Now()
 		case errors.Is(err, ErrDeposed) || time.Since(beaten) > beatPatience:
@@ -141,8 +143,13 @@ func (l *Lease) Beat(ctx context.Context) error {
 	return nil
 }
 
-// InDoubt reports whether a beat is overdue. The holder may then be the one who is cut off.
-func (l *Lease) InDoubt() bool { return time.Since(*l.confirmed.Load()) > 2*beatInterval }
+// InDoubt reports whether a beat is overdue. The holder may then be cut off, and soon or already deposed.
+func (l *Lease) InDoubt() bool { return time.Since(*l.confirmed.Load()) > doubtAfter }
+
+// Confirm beats once, which ends the doubt either way.
+func (l *Lease) Confirm(ctx context.Context) error {
+	return fenced(ctx, l, beatSubject, beat{Clock: time.Now()})
+}
 
 // Release saves the next holder a wait. It tries briefly, even if ctx has ended.
 func (l *Lease) Release(ctx context.Context) {
@@ -168,11 +175,12 @@ func (l *Lease) put(ctx context.Context, subject string, data []byte) error {
 	defer l.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
 	defer cancel()
+	sent := time.Now()
 	_, err := l.store.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequenceForSubject(l.fence, termSubject))
 	switch _, refused := errors.AsType[*jetstream.APIError](err); {
 	case err == nil:
 		l.timeout = max(l.timeout/2, firstWriteTimeout)
-		l.confirmed.Store(new(time.Now()))
+		l.confirmed.Store(&sent)
 	case refused:
 		if term, _ := l.store.records.last(ctx, termSubject); term != nil && term.Sequence > l.fence {
 			return ErrDeposed

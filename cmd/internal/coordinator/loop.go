@@ -72,7 +72,11 @@ func (l *loop) run(ctx context.Context, gossip *cluster.Membership) {
 			}
 		}
 		effects := l.core.Settle()
-		if !l.persist(ctx, &effects) {
+		if !l.persist(ctx, l.writesOf(ctx, &effects)...) {
+			return
+		}
+		// An answer that changed nothing has passed no fence, and a successor may know jobs that we would deny.
+		if len(answers) > 0 && l.lease.InDoubt() && !l.persist(ctx, func() error { return l.lease.Confirm(ctx) }) {
 			return
 		}
 		l.announce(&effects)
@@ -97,9 +101,7 @@ func rumors(members []cluster.Member) map[string]core.Rumor {
 	return rumors
 }
 
-// persist stores the effects, however long that takes. It returns false if ctx or the lease ends first.
-func (l *loop) persist(ctx context.Context, effects *core.Effects) bool {
-	var writes []func() error
+func (l *loop) writesOf(ctx context.Context, effects *core.Effects) (writes []func() error) {
 	for _, env := range effects.Envs {
 		writes = append(writes, func() error { return l.lease.SaveEnv(ctx, env.Job, env.Vars) })
 	}
@@ -113,6 +115,11 @@ func (l *loop) persist(ctx context.Context, effects *core.Effects) bool {
 	for _, name := range effects.ForgetNodes {
 		writes = append(writes, func() error { return l.store.ForgetNode(ctx, name) })
 	}
+	return writes
+}
+
+// persist makes the writes, however long that takes. It returns false if ctx or the lease ends first.
+func (l *loop) persist(ctx context.Context, writes ...func() error) bool {
 	var complained time.Time
 	for _, write := range writes {
 		for err := write(); err != nil; err = write() {
