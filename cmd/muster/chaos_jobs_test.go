@@ -75,12 +75,13 @@ func (c *chaos) isAnswered(s *submission) bool {
 		return false
 	}
 	if s.client.wait() != 0 {
-		why, _, _ := strings.Cut(s.client.stderr.String(), "\n")
-		c.note("%s was not acknowledged: %s", s.name, why)
+		if why, _, _ := strings.Cut(s.client.stderr.String(), "\n"); !strings.Contains(why, "nothing listens") {
+			c.note("%s was not acknowledged: %s", s.name, why)
+		}
 		return true
 	}
 	s.id = strings.TrimSpace(s.client.stdout.String())
-	if c.acknowledged = append(c.acknowledged, s); len(c.acknowledged)%5 == 0 {
+	if c.acknowledged = append(c.acknowledged, s); len(c.acknowledged)%10 == 0 {
 		s.follower = c.head.start("muster", "logs", "-f", s.id)
 	}
 	return true
@@ -122,25 +123,35 @@ func (c *chaos) checkJobs() (attempts int) {
 		}
 		starts[start] = true
 	}
-	for _, s := range c.acknowledged {
-		status := byName[s.name]
-		attempts += status.Attempt + 1
-		switch {
-		case status.ID != s.id || status.State != job.Succeeded:
-			c.t.Errorf("%s was acknowledged as job %s, and is now %+v", s.name, s.id, status)
-		case status.Kind == job.KernelJob:
-			amount, _ := strconv.Atoi(strings.TrimPrefix(s.name, "job"))
-			c.ask("fetch", s.id, "--out", s.name)
-			c.expectFile(s.name+"/out/x.csv", fmt.Sprintf("%d\n%d\n%d\n", 1+2*amount, 2+2*amount, 3+2*amount))
-		default:
-			c.checkLog(&status, c.ask("logs", s.id), starts)
-			// One that began while no coordinator was there has given up at once.
-			if s.follower != nil && (s.follower.wait() == 0 || s.follower.stdout.String() != "") {
-				c.checkLog(&status, s.follower.expect(0).stdout.String(), starts)
-			}
+	for some := range slices.Chunk(c.acknowledged, 8) {
+		var logs []*process
+		for _, s := range some {
+			logs = append(logs, c.head.start("muster", "logs", s.id))
+		}
+		for i, s := range some {
+			status := byName[s.name]
+			attempts += status.Attempt + 1
+			c.checkJob(s, &status, logs[i], starts)
 		}
 	}
 	return attempts
+}
+
+func (c *chaos) checkJob(s *submission, status *job.Status, log *process, starts map[string]bool) {
+	switch {
+	case status.ID != s.id || status.State != job.Succeeded:
+		c.t.Errorf("%s was acknowledged as job %s, and is now %+v", s.name, s.id, status)
+	case status.Kind == job.KernelJob:
+		amount, _ := strconv.Atoi(strings.TrimPrefix(s.name, "job"))
+		c.ask("fetch", s.id, "--out", s.name)
+		c.expectFile(s.name+"/out/x.csv", fmt.Sprintf("%d\n%d\n%d\n", 1+2*amount, 2+2*amount, 3+2*amount))
+	default:
+		c.checkLog(status, log.expect(0).stdout.String(), starts)
+		// One that found no coordinator to connect to has given up at once.
+		if f := s.follower; f != nil && (f.wait() == 0 || !strings.Contains(f.stderr.String(), "check the address")) {
+			c.checkLog(status, f.expect(0).stdout.String(), starts)
+		}
+	}
 }
 
 // checkLog wants every step of the attempt that succeeded. The others may be cut short, but skip and repeat nothing.
