@@ -177,7 +177,7 @@ func TestMistakesAreNamed(t *testing.T) {
 			"{kernel: stray, threads: 1, args: [i, i]}":            "argument 2: i is an array, but the parameter is int64",
 			"{kernel: stray, threads: 1, args: [i, 1 / 2]}":        "argument 2: int64 cannot hold 0.5",
 			"{kernel: stray, threads: 1, args: [i, {float32: 2}]}": "spelled float32, but the parameter is int64",
-			"{broadcast: i, root: 1}":                              "root: 1 is 1; it must be at most 0",
+			"{broadcast: i, root: 1}":                              "root: it is 1, but it must be at most 0",
 		} {
 			r.start(r.write(arrays+"steps: ["+step+"]"), shape{}).fail(want)
 		}
