@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/muster-gpu/muster/internal/bytesize"
 	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
@@ -40,6 +41,11 @@ func (l *loop) subscribe() error {
 func (l *loop) submit(now time.Time, submission *wire.Submission) (string, error) {
 	if l.disk.full.Load() {
 		return "", fmt.Errorf("%w, so it takes no new job until there is room in %s", store.ErrDiskFull, l.disk.dir.Path)
+	}
+	// A record that could never be stored would hold up every later one.
+	if size, limit := store.LargestRecord(&submission.Work), l.conn.MaxPayload(); size > limit {
+		return "", &job.InvalidError{Err: fmt.Errorf("this job's record could take %s, and NATS takes messages of %s; ask for fewer ranks, or with --nats raise its max_payload",
+			bytesize.Format(size), bytesize.Format(limit))}
 	}
 	return l.core.Submit(now, submission)
 }

@@ -61,8 +61,9 @@ func (c *Config) options() *server.Options {
 	options := &server.Options{
 		ServerName: c.Name,
 		Host:       c.Host, Port: cmp.Or(c.Port, server.RANDOM_PORT),
-		NoSigs:    true,
-		TLSConfig: c.TLS, TLSVerify: true, TLSTimeout: 10,
+		NoSigs:     true,
+		MaxPayload: 8 << 20, // for the record of a gang of thousands
+		TLSConfig:  c.TLS, TLSVerify: true, TLSTimeout: 10,
 		JetStream: true, StoreDir: c.Dir, SyncAlways: c.Durable,
 		// The streams have their own caps. The default would refuse them once the disk has filled a little.
 		JetStreamMaxStore: 1 << 60, JetStreamMaxMemory: 64 << 20,
