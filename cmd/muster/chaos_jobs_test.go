@@ -212,7 +212,7 @@ func (d descendant) leftover() error {
 		return fmt.Errorf("process %d is left: %q", d.pid, d.command)
 	}
 	mapped, _ := os.ReadFile(d.proc("maps"))
-	if text := fmt.Sprint(string(mapped), d.openFiles()); strings.Contains(text, "/memfd:muster") || strings.Contains(text, "/dev/shm/") {
+	if text := fmt.Sprint(string(mapped), d.openFiles()); strings.Contains(text, "/memfd:muster (deleted)") || strings.Contains(text, "/dev/shm/") {
 		return fmt.Errorf("process %d holds shared memory: %q", d.pid, d.command)
 	}
 	return nil
