@@ -32,12 +32,14 @@ type Comm struct {
 type communicator struct {
 	member       *member
 	name         string
-	ranks        []int // the number of each in the job
+	lineage      string // the name that it had before any Shrink
+	ranks        []int  // the number of each in the job
 	rank         int
 	audit        *audit.Auditor
 	stopWatching func()
 
-	calling  atomic.Uint64 // 1 while a call has the fields below
+	calling  atomic.Uint64 // the serial number of the call that has the fields below, or 0
+	serial   uint64
 	closed   bool
 	failure  error
 	call     call.Call // the one under way; it lives here to stay off the heap
@@ -153,23 +155,33 @@ func (c *Comm) Close() error {
 
 var errConcurrent = errors.New("another call on this communicator is under way; give each goroutine its own, from Split")
 
-// begin takes the communicator for one call. Unless it fails, the caller must end it.
-func (c *communicator) begin(ctx context.Context) error {
+// take takes an open communicator. Unless it fails, the caller must end the call.
+func (c *communicator) take() error {
 	if !c.calling.CompareAndSwap(0, 1) {
 		return errConcurrent
 	}
-	var err error
-	switch {
-	case c.closed:
-		err = ErrClosed
-	case c.audit.Err() != nil:
-		err = c.outcome("before this call", c.audit.Err())
-	case ctx.Err() != nil:
-		err = c.outcome("before this call", context.Cause(ctx))
-	default:
-		return nil
+	if c.closed {
+		c.end()
+		return ErrClosed
 	}
-	c.end()
+	c.serial++
+	cache.Publish(&c.calling, c.serial+1)
+	return nil
+}
+
+// begin is take for a communicator that must be whole.
+func (c *communicator) begin(ctx context.Context) error {
+	if err := c.take(); err != nil {
+		return err
+	}
+	err := c.audit.Err()
+	if err == nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	if err != nil {
+		err = c.outcome("before this call", err)
+		c.end()
+	}
 	return err
 }
 

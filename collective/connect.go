@@ -7,7 +7,6 @@ import (
 	"net"
 	"slices"
 	"sync"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -19,19 +18,21 @@ import (
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
-const faultTimeout = 5 * time.Second
-
 // newComm makes the communicator of the given ranks of the job, all of which call it with the same name.
 func (m *member) newComm(ctx context.Context, name string, ranks []int) (*Comm, error) {
 	ctx, stop := m.whileAlive(ctx, ranks)
 	defer stop()
-	c := &communicator{member: m, name: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
+	c := &communicator{member: m, name: name, lineage: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
 	peers, err := c.connectAuditors(ctx)
 	if err != nil {
 		return nil, err
 	}
 	m.retain()
-	c.audit = audit.Start(audit.Config{Rank: c.rank, Size: len(ranks), Peers: peers, Fault: c.fault})
+	c.audit = audit.Start(audit.Config{
+		Rank: c.rank, Size: len(ranks), Peers: peers, JobRanks: ranks, Busy: c.calling.Load,
+		Fault: func(message string) { tellNode(m.session.Fault, message) },
+		Stall: (&stallReporter{session: m.session}).report,
+	})
 	c.stopWatching = m.watch(c.hear)
 	comm := &Comm{state: c}
 	if err := c.openPaths(ctx); err != nil {
@@ -100,7 +101,8 @@ func (c *communicator) openPaths(ctx context.Context) (err error) {
 	c.gpu, err = gpu.New(ctx, gpu.Config{
 		Name: fmt.Sprintf("%s %d %d %s", session.Gang.JobID, session.Gang.Attempt, session.Join, c.name),
 		Rank: c.rank, Places: places, InWorker: session.Gang.InWorker,
-		Policy: policy, Audit: c.audit, Host: c.host, Device: c.member.wholeDevice,
+		Policy: &idle.Policy{Health: c.audit, Crowded: c.member.crowded, OnGPU: true},
+		Audit: c.audit, Host: c.host, Device: c.member.wholeDevice,
 		Put: func(ctx context.Context, key string, value []byte) error {
 			return session.Put(ctx, c.name+" "+key, value)
 		},
@@ -119,12 +121,6 @@ func (c *communicator) dialData(ctx context.Context, peer int) (*tcp.Socket, err
 		return nil, err
 	}
 	return tcp.Detach(conn)
-}
-
-func (c *communicator) fault(message string) {
-	ctx, cancel := context.WithTimeout(context.Background(), faultTimeout)
-	defer cancel()
-	_ = c.member.session.Fault(ctx, message) // The balance fails the job too.
 }
 
 // hear takes the node's word that a rank of the job has ended.

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sync/errgroup"
 
@@ -78,9 +79,15 @@ func (m *member) meet(ctx context.Context) error {
 		return err
 	}
 	if s.Rank == 0 {
-		if err := m.publishAddresses(ctx); err != nil {
-			return err
-		}
+		err = m.publishAddresses(ctx)
+	} else {
+		// Rank 0 knows who else is missing, once it is there itself.
+		watched, stop := m.watchJoin(ctx, func() []int { return []int{0} })
+		_, err = s.Get(watched, 0, "address")
+		stop()
+	}
+	if err != nil {
+		return err
 	}
 	table, err := s.Get(ctx, 0, "addresses")
 	if err != nil {
@@ -105,10 +112,18 @@ func (m *member) meet(ctx context.Context) error {
 
 func (m *member) publishAddresses(ctx context.Context) error {
 	addresses := make([]string, len(m.session.Gang.Ranks))
+	// A rank counts as missing from when it is asked for, until it answers.
+	asked := make([]atomic.Bool, len(addresses))
+	ctx, stop := m.watchJoin(ctx, func() []int {
+		return slices.DeleteFunc(m.everyone(), func(rank int) bool { return !asked[rank].Load() })
+	})
+	defer stop()
 	lookups, lookupCtx := errgroup.WithContext(ctx)
 	lookups.SetLimit(parallelLookups)
 	for rank := range addresses {
 		lookups.Go(func() error {
+			asked[rank].Store(true)
+			defer asked[rank].Store(false)
 			address, err := m.session.Get(lookupCtx, rank, "address")
 			addresses[rank] = string(address)
 			return err

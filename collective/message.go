@@ -4,7 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
+	"github.com/muster-gpu/muster/collective/internal/audit"
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/gpu"
 	"github.com/muster-gpu/muster/collective/internal/host"
@@ -98,6 +100,14 @@ func (c *communicator) deliver(ctx context.Context, from int, stream *cuda.Strea
 	messages := c.messages[from:]
 	if err := c.copyToSelf(messages); err != nil {
 		return err
+	}
+	if !together && len(messages) > 0 {
+		peer := messages[0].peer
+		if slices.ContainsFunc(messages, func(m message) bool { return m.peer != peer }) {
+			peer = audit.Several
+		}
+		c.audit.AwaitPeer(peer)
+		defer c.audit.AwaitPeer(audit.Nobody)
 	}
 	for i := range messages {
 		m := &messages[i]

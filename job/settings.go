@@ -50,6 +50,11 @@ var settings = []Setting{
 	{"memory", "SIZE", "host memory on each node (default: its part of the node)", func(s *Spec, v string) error { return setSize(&s.Memory, v) }},
 	{"max_restarts", "N", "start the job again this often after a rank fails", func(s *Spec, v string) error { return setCount(&s.MaxRestarts, v, 0) }},
 	{"no_requeue", "", "fail when a node is lost or the job is preempted, instead of running again", func(s *Spec, v string) error { return setSwitch(&s.NoRequeue, v) }},
+	{"recover", "", "when a rank fails, let the others go on without it (Go ranks that call Shrink)", func(s *Spec, v string) error { return setSwitch(&s.Recover, v) }},
+	{"stall_timeout", "DURATION", "end an attempt in which a collective call has waited this long for a rank", func(s *Spec, v string) (err error) {
+		s.StallTimeout, err = ParseDuration(v)
+		return err
+	}},
 	{"grace", "DURATION", "wait between SIGTERM and SIGKILL (default 30s)", func(s *Spec, v string) error {
 		grace, err := ParseDuration(v)
 		s.Grace = &grace

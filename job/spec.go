@@ -35,10 +35,14 @@ type Spec struct {
 	CPUsPerRank int   `json:"cpus_per_rank,omitempty"`
 	Memory      int64 `json:"memory,omitempty"` // host memory on each node
 
-	MaxRestarts  int            `json:"max_restarts,omitempty"`
-	NoRequeue    bool           `json:"no_requeue,omitempty"`
-	Grace        *time.Duration `json:"grace,omitempty"` // between SIGTERM and SIGKILL
-	WaitForNodes bool           `json:"wait_for_nodes,omitempty"`
+	MaxRestarts int            `json:"max_restarts,omitempty"`
+	NoRequeue   bool           `json:"no_requeue,omitempty"`
+	Grace       *time.Duration `json:"grace,omitempty"` // between SIGTERM and SIGKILL
+	// Recover keeps the other ranks running when one fails, so that they can go on without it.
+	Recover bool `json:"recover,omitempty"`
+	// StallTimeout ends an attempt in which a collective call has waited that long for a rank.
+	StallTimeout time.Duration `json:"stall_timeout,omitempty"`
+	WaitForNodes bool          `json:"wait_for_nodes,omitempty"`
 
 	Time        time.Duration `json:"time,omitempty"` // the limit of each attempt
 	Priority    int           `json:"priority,omitempty"`
@@ -156,6 +160,8 @@ func (s *Spec) checkWork() error {
 		return errors.New("the job has nothing to run; give it a command, or kernels and steps")
 	case kinds > 1:
 		return errors.New("a job is a command, a kernel job or a benchmark, not several of them")
+	case s.Recover && len(s.Command) == 0:
+		return errors.New("--recover is for commands whose ranks use package collective; other jobs start again with --max-restarts")
 	case s.Bench != nil:
 		return s.Bench.Validate()
 	case len(s.Command) > 0 && s.Command[0] == "":
@@ -188,6 +194,9 @@ func (s *Spec) checkRanges() error {
 	}
 	if ranks > 0 && s.Bench != nil && s.Bench.Root >= ranks {
 		return fmt.Errorf("the root (-r %d) is not one of the job's %d ranks", s.Bench.Root, ranks)
+	}
+	if s.StallTimeout < 0 {
+		return errors.New("--stall-timeout is negative")
 	}
 	if s.GracePeriod() < 0 {
 		return errors.New("--grace is negative")

@@ -28,6 +28,8 @@ const (
 	verbPut verb = iota + 1
 	verbGet
 	verbFault
+	verbStall
+	verbDrop
 )
 
 type request struct {
@@ -36,6 +38,7 @@ type request struct {
 	Rank  int
 	Key   string
 	Value []byte
+	Ranks []int
 }
 
 // reply answers the request with its ID, or else carries an Ending.

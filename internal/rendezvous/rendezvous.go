@@ -6,6 +6,7 @@ package rendezvous
 import (
 	"context"
 	"os"
+	"time"
 
 	"github.com/muster-gpu/muster/internal/ports"
 )
@@ -43,6 +44,10 @@ type Gang struct {
 	// InWorker says that the ranks of one device are goroutines of one process.
 	// Otherwise each rank is a process.
 	InWorker bool
+	// Recover says that the job goes on when a rank fails.
+	Recover bool
+	// StallTimeout is how long ranks may wait for another, or 0 for ever.
+	StallTimeout time.Duration
 }
 
 // Hooks connect a Server to the rest of the cluster.
@@ -52,6 +57,8 @@ type Hooks struct {
 	// Fault says that a rank found that its job must fail, whatever the rank's exit code.
 	// The rank waits for it to return.
 	Fault func(rank int, message string)
+	// Stall says what a rank knows of a hang. The empty text takes that back.
+	Stall func(rank int, text string)
 }
 
 type addressKey struct{}

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -36,8 +37,9 @@ type Server struct {
 	stop  context.CancelCauseFunc
 	tasks sync.WaitGroup
 
-	mu    sync.Mutex
-	joins map[int]int
+	mu      sync.Mutex
+	joins   map[int]int
+	dropped map[int][]int
 }
 
 // Listen serves gang on an abstract Unix socket, to processes of this user only.
@@ -46,7 +48,7 @@ func Listen(gang Gang, hooks Hooks) (*Server, error) {
 	if err != nil {
 		return nil, fmt.Errorf("listen for the ranks of job %s: %w", gang.JobID, err)
 	}
-	s := &Server{gang: gang, hooks: hooks, listener: listener, board: newBoard(), joins: map[int]int{}}
+	s := &Server{gang: gang, hooks: hooks, listener: listener, board: newBoard(), joins: map[int]int{}, dropped: map[int][]int{}}
 	s.ctx, s.stop = context.WithCancelCause(context.Background())
 	s.tasks.Go(s.accept)
 	return s, nil
@@ -69,6 +71,25 @@ func (s *Server) Lookup(ctx context.Context, rank int, key string) ([]byte, erro
 // RankEnded tells this node's ranks that a rank of any node has ended; cause is empty
 // for a clean exit. Only the first call for a rank counts.
 func (s *Server) RankEnded(rank int, cause string) { s.board.end(Ending{rank, cause}) }
+
+// Dropped returns the ranks without which a rank of this node has gone on.
+func (s *Server) Dropped(rank int) []int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.dropped[rank]
+}
+
+func (s *Server) drop(rank int, lost []int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.dropped[rank] = slices.Compact(slices.Sorted(slices.Values(slices.Concat(s.dropped[rank], lost))))
+}
+
+func (s *Server) stall(rank int, text string) {
+	if s.hooks.Stall != nil {
+		s.hooks.Stall(rank, text)
+	}
+}
 
 // Close ends every session, and returns once no hook is running.
 func (s *Server) Close() error {
@@ -128,6 +149,7 @@ func (s *Server) serve(conn *net.UnixConn) error {
 		return err
 	}
 	_ = conn.SetDeadline(time.Time{})
+	defer s.stall(greeting.Rank, "")
 	return s.converse(conn, greeting.Rank)
 }
 
@@ -172,6 +194,12 @@ func (s *Server) answer(ctx context.Context, rank int, asked *request) ([]byte, 
 		if s.hooks.Fault != nil {
 			s.hooks.Fault(rank, string(asked.Value))
 		}
+		return nil, nil
+	case asked.Verb == verbStall:
+		s.stall(rank, string(asked.Value))
+		return nil, nil
+	case asked.Verb == verbDrop:
+		s.drop(rank, asked.Ranks)
 		return nil, nil
 	case asked.Verb != verbGet:
 		return nil, fmt.Errorf("the node does not know request %d", asked.Verb)

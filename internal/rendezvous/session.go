@@ -134,6 +134,18 @@ func (s *Session) Fault(ctx context.Context, message string) error {
 	return err
 }
 
+// Stall says why the ranks make no progress. The empty text takes that back.
+func (s *Session) Stall(ctx context.Context, text string) error {
+	_, err := s.ask(ctx, request{Verb: verbStall, Value: []byte(text)})
+	return err
+}
+
+// Drop says that this rank goes on without others, which have ended.
+func (s *Session) Drop(ctx context.Context, ranks []int) error {
+	_, err := s.ask(ctx, request{Verb: verbDrop, Ranks: ranks})
+	return err
+}
+
 // Close ends the session.
 func (s *Session) Close() error {
 	err := s.conn.Close()

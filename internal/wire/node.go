@@ -100,6 +100,8 @@ type RankExit struct {
 	Timings []job.Timing `json:"timings"` // of rank 0
 	// Balance is a checksum of the rank's collective calls. Those of a job add up to 0 if its ranks' calls matched.
 	Balance uint64 `json:"balance"`
+	// Dropped lists the ranks without which this one went on, in a job that recovers in place.
+	Dropped []int `json:"dropped"`
 	// Order counts the node's ranks of this attempt that had ended before.
 	Order int `json:"order"`
 	// Stopped marks a rank that ended after its node began to stop it.

@@ -66,7 +66,7 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 	flags.BoolVar(&options.mute, "json", false, "print JSON")
 	flags.BoolVar(&options.detach, "detach", false, "print the job's id and return; its log will hold the table")
 	options.register(flags, map[string]string{"nnodes": "N"}, func(key string) bool {
-		return !slices.Contains([]string{"chdir", "upload", "pty", "jax", "virtual_local_rank", "array", "array_args"}, key)
+		return !slices.Contains([]string{"recover", "chdir", "upload", "pty", "jax", "virtual_local_rank", "array", "array_args"}, key)
 	})
 	return verb
 }

@@ -29,7 +29,8 @@ func (a *attempt) Exited(number int, exit rank.Exit) {
 	}
 	ended := &wire.RankExit{
 		Code: exit.Code, Message: wire.Clip(exit.Message, maxMessage), Result: exit.Result,
-		Balance: a.rendezvous.Balance(number), Stopped: a.stopping(), Blameless: exit.Blameless, Suspect: exit.Suspect,
+		Balance: a.rendezvous.Balance(number), Dropped: a.rendezvous.Dropped(number),
+		Stopped: a.stopping(), Blameless: exit.Blameless, Suspect: exit.Suspect,
 	}
 	if number == 0 {
 		ended.Timings = exit.Timings

@@ -24,13 +24,14 @@ func (a *attempt) listenForRanks() error {
 	gang := rendezvous.Gang{
 		JobID: a.id.Job, Attempt: a.id.Number, Secret: secret.Sum(nil),
 		Node: n.id, IP: n.network.ip.String(), Ports: n.config.Ports, Share: a.rankShare(), InWorker: a.inWorker(),
+		Recover: a.spec().Recover, StallTimeout: a.spec().StallTimeout,
 	}
 	for _, member := range a.assignment.Gang {
 		for local := range member.Grant.Ranks {
 			gang.Ranks = append(gang.Ranks, rendezvous.Place{Node: member.ID, Device: deviceOfRank(member.Grant, local)})
 		}
 	}
-	server, err := rendezvous.Listen(gang, rendezvous.Hooks{Remote: a.lookUp, Fault: a.fault})
+	server, err := rendezvous.Listen(gang, rendezvous.Hooks{Remote: a.lookUp, Fault: a.fault, Stall: a.rankStalled})
 	if err != nil {
 		return err
 	}
@@ -67,6 +68,10 @@ func (a *attempt) fault(rank int, message string) {
 			r.Fault = &job.Failure{Rank: rank, Node: a.member.Grant.Node, Message: wire.Clip(message, maxMessage)}
 		}
 	})
+}
+
+func (a *attempt) rankStalled(rank int, text string) {
+	a.stall(fmt.Sprint("rank ", rank), wire.Headline(text))
 }
 
 // lookUp asks another node for what one of its ranks has shared, such as an address or the NCCL id.

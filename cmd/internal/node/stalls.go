@@ -25,7 +25,7 @@ func (a *attempt) stall(source, text string) {
 		if a.stalls[source] = text; text == "" {
 			delete(a.stalls, source)
 		}
-		r.Stall = wire.Clip(strings.Join(slices.Sorted(maps.Values(a.stalls)), "; "), maxMessage)
+		r.Stall = wire.Clip(strings.Join(slices.Compact(slices.Sorted(maps.Values(a.stalls))), "; "), maxMessage)
 	})
 }
 

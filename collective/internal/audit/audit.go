@@ -34,6 +34,12 @@ type Config struct {
 	Peers map[int]net.Conn
 	// Fault fails the job.
 	Fault func(message string)
+	// JobRanks holds the number of each rank in the job, by which a stall names it.
+	JobRanks []int
+	// Busy returns 0 between calls, and during one a number that no other has.
+	Busy func() uint64
+	// Stall is told once a period who holds up a call, if anyone does. Its error breaks the communicator.
+	Stall func(text string, waited time.Duration) error
 }
 
 // Auditor watches over one rank of one communicator. It is an idle.Health.
@@ -50,6 +56,10 @@ type Auditor struct {
 	tasks    sync.WaitGroup
 
 	counted atomic.Uint64
+	awaited atomic.Int64 // 1 + the peer of a send or a receive
+	// The call in which patrol last found the rank.
+	busy      uint64
+	busySince time.Time
 
 	mu         sync.Mutex
 	made       uint64 // calls logged
@@ -57,6 +67,7 @@ type Auditor struct {
 	mine       log         // calls not yet sent by rank 0, or not yet compared by another
 	theirs     log         // rank 0's calls not yet compared
 	matched    uint64      // calls compared
+	pulses     []pulse     // by rank
 	departures []departure // in order of arrival
 	relayed    int         // how many of those this rank has passed on
 	departed   map[int]uint64
@@ -74,6 +85,7 @@ func Start(config Config) *Auditor {
 		wake:      make(chan struct{}, 1),
 		progress:  make(chan struct{}, 1),
 		stop:      make(chan struct{}),
+		pulses:    make([]pulse, config.Size),
 		departed:  map[int]uint64{},
 		exited:    map[int]time.Time{},
 		unsettled: map[int]bool{},
@@ -207,6 +219,9 @@ func (a *Auditor) patrol() {
 	for {
 		select {
 		case <-ticker.C:
+			if a.Err() == nil {
+				a.watchClock(time.Now())
+			}
 		case <-a.wake:
 		case <-a.stop:
 			return
@@ -298,5 +313,6 @@ func (a *Auditor) Leave() error {
 		conn.Close()
 	}
 	a.tasks.Wait()
+	_ = a.Stall("", 0) // With nothing to report it cannot fail.
 	return a.Err()
 }

@@ -22,6 +22,7 @@ type message struct {
 	Departures []departure
 	Matched    bool // the sender has made all the calls with which rank 0 left
 	Failure    *failure
+	Pulse      *pulse
 }
 
 // departure says that a rank has closed its communicator, after so many calls.
@@ -59,11 +60,15 @@ func (a *Auditor) tell(news *message) {
 		a.tell(&message{Calls: news.Calls[:maxCallBytes]})
 	}
 	for _, conn := range a.Peers {
-		_ = conn.SetWriteDeadline(time.Now().Add(writeTimeout))
-		// A peer that has gone is no fault here: what it said last is still to be read.
-		if timeout, ok := errors.AsType[net.Error](codec.WriteFrame(conn, news)); ok && timeout.Timeout() {
-			conn.Close()
-		}
+		send(conn, news)
+	}
+}
+
+func send(conn net.Conn, news *message) {
+	_ = conn.SetWriteDeadline(time.Now().Add(writeTimeout))
+	// A peer that has gone is no fault here: what it said last is still to be read.
+	if timeout, ok := errors.AsType[net.Error](codec.WriteFrame(conn, news)); ok && timeout.Timeout() {
+		conn.Close()
 	}
 }
 
@@ -75,6 +80,10 @@ func (a *Auditor) listen(peer int, conn net.Conn) {
 		}
 		if news.Failure != nil {
 			_ = a.Fail(news.Failure.err())
+		}
+		if news.Pulse != nil {
+			a.hearPulse(peer, conn, *news.Pulse)
+			continue
 		}
 		a.mu.Lock()
 		a.theirs.decode(news.Calls)

@@ -17,6 +17,8 @@ const (
 	// Waking from sleep takes tens of microseconds. With less patience than a few of
 	// those, two ranks that have once slept keep putting each other back to sleep.
 	patience = 500 * time.Microsecond
+	// Only past this is the time to wake a small part of a GPU's collective.
+	gpuPatience = 3 * time.Millisecond
 	// When spins keep failing, the peer is likely waiting for this very core. The rank
 	// then spins only briefly, but for an occasional try at full patience.
 	briefPatience  = 5 * time.Microsecond
@@ -41,6 +43,8 @@ type Policy struct {
 	Health Health
 	// Crowded says that ranks outnumber cores, so that spinning only keeps a peer from running.
 	Crowded bool
+	// OnGPU says that waits are for a GPU, which takes longer than a peer.
+	OnGPU bool
 
 	failures int  // spins in a row that ended in sleep
 	slept    bool // whether the last one did
@@ -61,6 +65,9 @@ func (p *Policy) nextPatience() time.Duration {
 	p.slept = false
 	if !p.Crowded && p.failures >= failuresAtMost && p.failures%tryAgainEvery != 0 {
 		return briefPatience
+	}
+	if p.OnGPU && !p.Crowded {
+		return gpuPatience
 	}
 	return patience
 }

@@ -35,6 +35,7 @@ func (c *Core) track(j *jobState) {
 	for i, member := range j.Attempt.Gang {
 		if slices.Contains(j.Attempt.Lost, member.Boot) {
 			j.progress.members[i].phase = wire.Done
+			j.progress.endRanksOf(&member, "its node was lost")
 		} else if n := c.nodeOf(&member); n != nil {
 			n.running[j.Status.ID] = j
 		}
@@ -138,7 +139,7 @@ func (c *Core) rankExited(j *jobState, rank int, exit *wire.RankExit) {
 		j.Status.Timings = exit.Timings
 	}
 	c.pending.changed[j.Status.ID] = true
-	if exit.Code != 0 {
+	if exit.Code != 0 && !j.mayRecover() {
 		c.rankFailed(j, rank, exit)
 	}
 	c.orderGang(j)
@@ -150,16 +151,22 @@ func (c *Core) loseMember(j *jobState, index int, cause string) {
 	if slices.Contains(j.Attempt.Lost, member.Boot) {
 		return
 	}
-	c.blameNode(j, index, cause)
-	for rank := member.FirstRank; member.Holds(rank); rank++ {
-		if j.progress.exits[rank] == nil {
-			j.progress.ended = append(j.progress.ended, wire.EndedRank{Rank: rank, Cause: cause})
-		}
+	if !j.mayOutlive(index) {
+		c.blameNode(j, index, cause)
 	}
+	j.progress.endRanksOf(member, cause)
 	j.Attempt.Lost = append(j.Attempt.Lost, member.Boot)
 	j.progress.members[index].phase = wire.Done
 	c.save(j)
 	c.orderGang(j)
+}
+
+func (p *progress) endRanksOf(member *wire.Member, cause string) {
+	for rank := member.FirstRank; member.Holds(rank); rank++ {
+		if p.exits[rank] == nil {
+			p.ended = append(p.ended, wire.EndedRank{Rank: rank, Cause: cause})
+		}
+	}
 }
 
 // advance passes a new goal on to the gang, and ends the attempt once every node is done with it.

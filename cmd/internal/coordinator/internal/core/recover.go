@@ -1,0 +1,48 @@
+package core
+
+import (
+	"slices"
+
+	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/wire"
+	"github.com/muster-gpu/muster/job"
+)
+
+// In a job that recovers in place, a failure is judged only when the attempt is over.
+// It is forgiven if a rank that went on without the failed one has succeeded.
+
+// mayRecover reports whether a failure leaves the other ranks running.
+func (j *jobState) mayRecover() bool { return j.Work.Spec.Recover && j.goal() == wire.Start }
+
+// mayOutlive reports whether the job goes on without a node that is lost. Ranks that had ended
+// there may have left their output behind, and nobody has gone on without them.
+func (j *jobState) mayOutlive(index int) bool {
+	member := &j.Attempt.Gang[index]
+	return j.mayRecover() && j.progress.members[index].phase == wire.Started &&
+		!slices.ContainsFunc(j.progress.exits[member.FirstRank:][:member.Grant.Ranks], succeeded)
+}
+
+func succeeded(exit *wire.RankExit) bool { return exit != nil && exit.Code == 0 }
+
+// judgeLosses blames the failures that were not forgiven, and reports whether there were any failures.
+func (c *Core) judgeLosses(j *jobState) (hadAny bool) {
+	exits, forgiven := j.progress.exits, map[int]bool{}
+	for _, exit := range exits {
+		if succeeded(exit) {
+			for _, rank := range exit.Dropped {
+				forgiven[rank] = true
+			}
+		}
+	}
+	for rank, exit := range exits {
+		if exit == nil && !forgiven[rank] {
+			c.blame(j, store.BlameNode, rank, job.ExitOther, "its node was lost")
+		}
+	}
+	for _, ended := range j.progress.ended {
+		if exit := exits[ended.Rank]; exit != nil && exit.Code != 0 && !forgiven[ended.Rank] {
+			c.rankFailed(j, ended.Rank, exit)
+		}
+	}
+	return slices.ContainsFunc(exits, func(exit *wire.RankExit) bool { return !succeeded(exit) })
+}

@@ -1,0 +1,135 @@
+package audit
+
+import (
+	"fmt"
+	"net"
+	"strings"
+	"time"
+
+	"github.com/muster-gpu/muster/collective/internal/call"
+)
+
+const (
+	// A rank that is in a call and has sent no pulse for this long is frozen or cut off.
+	silence       = 10 * period
+	maxRanksNamed = 16
+)
+
+// pulse tells rank 0 how far a rank has come. It is sent when that changes, and while the rank is in a call.
+type pulse struct {
+	Made   uint64
+	Last   string        // the last of those calls
+	Busy   bool          // in a call
+	Waited time.Duration // for how long, if that call is a collective
+
+	heard time.Time
+}
+
+// What AwaitPeer takes in place of a rank.
+const (
+	Nobody  = -1
+	Several = -2
+)
+
+// AwaitPeer says that the call under way sends or receives, and with whom. Nobody ends that.
+func (a *Auditor) AwaitPeer(rank int) { a.awaited.Store(int64(rank) + 1) }
+
+// watchClock runs once a period. It tells Config.Stall who is holding up a call.
+func (a *Auditor) watchClock(now time.Time) {
+	if busy := a.Busy(); busy != a.busy {
+		a.busy, a.busySince = busy, now
+	}
+	var waited time.Duration
+	if a.busy != 0 {
+		waited = now.Sub(a.busySince)
+	}
+	peer := int(a.awaited.Load()) - 1
+
+	a.mu.Lock()
+	a.catchUp()
+	before, mine := a.pulses[a.Rank], pulse{Made: a.made, Busy: a.busy != 0, heard: now}
+	if peer == Nobody && waited > 0 {
+		mine.Waited, mine.Last = waited, a.last.String()
+	}
+	a.pulses[a.Rank] = mine
+	text, longest := a.findStall(now)
+	a.mu.Unlock()
+
+	if a.Rank != 0 && (mine.Busy || before.Busy || mine.Made != before.Made) {
+		a.tell(&message{Pulse: &mine})
+	}
+	if peer != Nobody && waited > longest {
+		what := "a group of sends and receives"
+		if peer != Several {
+			what = fmt.Sprintf("a %v with rank %d", call.Transfer, a.JobRanks[peer])
+		}
+		text, longest = fmt.Sprintf("rank %d waits in %s", a.JobRanks[a.Rank], what), waited
+	}
+	if err := a.Stall(text, longest); err != nil {
+		_ = a.Fail(err)
+	}
+}
+
+// hearPulse has rank 0 answer a rank that waits, to show that it is watching.
+func (a *Auditor) hearPulse(peer int, conn net.Conn, p pulse) {
+	p.heard = time.Now()
+	a.mu.Lock()
+	a.pulses[peer] = p
+	a.mu.Unlock()
+	if a.Rank == 0 && p.Waited > 0 {
+		send(conn, &message{Pulse: &pulse{}})
+	}
+}
+
+// findStall names the ranks for which the longest wait is. Rank 0 does that for all, unless it is silent itself.
+func (a *Auditor) findStall(now time.Time) (text string, waited time.Duration) {
+	waiter := a.pulses[a.Rank]
+	if a.Rank != 0 {
+		if _, left := a.departed[0]; left || waiter.Waited < silence || now.Sub(a.pulses[0].heard) < silence {
+			return "", 0
+		}
+		return fmt.Sprintf("rank %d does not answer at call %d, %s", a.JobRanks[0], waiter.Made, waiter.Last), waiter.Waited
+	}
+	isSilent := func(p pulse) bool { return p.Busy && now.Sub(p.heard) >= silence }
+	for _, p := range a.pulses {
+		if p.Waited > waiter.Waited && !isSilent(p) {
+			waiter = p
+		}
+	}
+	if waiter.Waited == 0 {
+		return "", 0
+	}
+	var absent, silent []int
+	for rank, p := range a.pulses {
+		if _, left := a.departed[rank]; !left && isSilent(p) {
+			silent = append(silent, a.JobRanks[rank])
+		} else if !left && p.Made < waiter.Made {
+			absent = append(absent, a.JobRanks[rank])
+		}
+	}
+	switch {
+	case len(silent) > 0:
+		text = NameRanks(silent, "does not answer", "do not answer")
+	case len(absent) > 0:
+		text = NameRanks(absent, "has not arrived", "have not arrived")
+	default:
+		return "", 0 // The call is only slow.
+	}
+	return fmt.Sprintf("%s at call %d, %s", text, waiter.Made, waiter.Last), waiter.Waited
+}
+
+// NameRanks says one thing of one rank, or the other of several.
+func NameRanks(ranks []int, ofOne, ofSeveral string) string {
+	if len(ranks) == 1 {
+		return fmt.Sprintf("rank %d %s", ranks[0], ofOne)
+	}
+	var names []string
+	for _, rank := range ranks[:min(len(ranks)-1, maxRanksNamed)] {
+		names = append(names, fmt.Sprint(rank))
+	}
+	last := fmt.Sprint(ranks[len(ranks)-1])
+	if more := len(ranks) - len(names); more > 1 {
+		last = fmt.Sprint(more, " more")
+	}
+	return fmt.Sprintf("ranks %s and %s %s", strings.Join(names, ", "), last, ofSeveral)
+}

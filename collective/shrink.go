@@ -1,0 +1,97 @@
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-gpu/muster/internal/rendezvous"
+)
+
+// lossTimeout bounds the wait for the cluster to confirm that a rank is gone. A lost node takes its node timeout.
+const lossTimeout = 2 * time.Minute
+
+// Shrink closes a communicator that has lost a rank, and returns one of the survivors, in
+// their old order. Every survivor calls it once a call has failed with a [PeerError]; more ranks
+// may die meanwhile. The job must have been started with --recover.
+//
+// The call that failed may have finished on some ranks and not on others, and leaves its
+// destination undefined. So survivors next agree on their state, for example by a Broadcast.
+// The rank's Device, and all that was made on it, stays valid.
+func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
+	s, m := c.state, c.state.member
+	switch err := s.audit.Err(); {
+	case !m.session.Gang.Recover:
+		return nil, errors.New("shrink: the job ends when a rank fails; start it with --recover")
+	case errors.Is(err, ErrMismatch):
+		return nil, err
+	case err == nil:
+		return nil, errors.New("shrink: the communicator has lost no rank")
+	}
+	if err := s.take(); err != nil {
+		return nil, err
+	}
+	m.retain()
+	s.end()
+	_ = c.Close() // It would only repeat the failure.
+
+	next, err := m.regroup(ctx, s.lineage, s.ranks)
+	if err = errors.Join(err, m.release()); err != nil {
+		return nil, fmt.Errorf("rank %d: shrink: %w", s.rank, err)
+	}
+	return next, nil
+}
+
+// regroup needs no vote. Only the cluster says who has ended, and it tells everyone the same in
+// the end. A try is named after the ranks that it counts on, so it succeeds only among those who
+// count on the same, and it fails as soon as one of them ends. A rank that returns from a try
+// which others then abandon finds its communicator broken, and its next Shrink meets theirs.
+func (m *member) regroup(ctx context.Context, lineage string, ranks []int) (*Comm, error) {
+	var failure error
+	for {
+		survivors, lost, err := m.awaitLoss(ctx, ranks)
+		if err != nil {
+			return nil, errors.Join(err, failure)
+		}
+		if err := m.session.Drop(ctx, lost); err != nil {
+			return nil, err
+		}
+		ranks = survivors
+		var comm *Comm
+		if comm, failure = m.newComm(ctx, fmt.Sprint(lineage, ranks), ranks); failure != nil {
+			continue
+		}
+		if failure = comm.Barrier(ctx); failure == nil {
+			comm.state.lineage = lineage
+			return comm, nil
+		}
+		_ = comm.Close() // It would only repeat the failure.
+	}
+}
+
+// awaitLoss waits until at least one of the ranks has ended.
+func (m *member) awaitLoss(ctx context.Context, ranks []int) (survivors, lost []int, err error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, lossTimeout, fmt.Errorf("no rank had ended after %v", lossTimeout))
+	defer cancel()
+	heard := make(chan struct{})
+	stop := m.watch(func(ending rendezvous.Ending) {
+		if slices.Contains(ranks, ending.Rank) {
+			if lost = append(lost, ending.Rank); len(lost) == 1 {
+				close(heard)
+			}
+		}
+	})
+	select {
+	case <-heard:
+	case <-ctx.Done():
+	}
+	if stop(); ctx.Err() != nil {
+		return nil, nil, context.Cause(ctx)
+	}
+	if slices.Contains(lost, m.session.Rank) {
+		return nil, nil, errNodeGone
+	}
+	return slices.DeleteFunc(slices.Clone(ranks), func(rank int) bool { return slices.Contains(lost, rank) }), lost, nil
+}
