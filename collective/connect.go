@@ -102,7 +102,7 @@ func (c *communicator) openPaths(ctx context.Context) (err error) {
 		Name: fmt.Sprintf("%s %d %d %s", session.Gang.JobID, session.Gang.Attempt, session.Join, c.name),
 		Rank: c.rank, Places: places, InWorker: session.Gang.InWorker,
 		Policy: &idle.Policy{Health: c.audit, Crowded: c.member.crowded, OnGPU: true},
-		Audit: c.audit, Host: c.host, Device: c.member.wholeDevice,
+		Audit:  c.audit, Host: c.host, Device: c.member.wholeDevice,
 		Put: func(ctx context.Context, key string, value []byte) error {
 			return session.Put(ctx, c.name+" "+key, value)
 		},

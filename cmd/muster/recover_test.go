@@ -28,8 +28,9 @@ func (r *rig) signalRank(id string, rank int, signal syscall.Signal) {
 	}
 }
 
-// recoveryTime waits for the job to succeed, and returns how long its slowest survivor went without an allreduce.
-func recoveryTime(run *process, survivors int) (longest time.Duration) {
+// recoveryTime waits for a job to succeed with two survivors, and returns how long the slower went without an allreduce.
+func recoveryTime(run *process) (longest time.Duration) {
+	const survivors = 2
 	matches := regexp.MustCompile(fmt.Sprintf(`of %d after (\S+)`, survivors)).FindAllStringSubmatch(run.expect(0).stdout.String(), -1)
 	if len(matches) != survivors {
 		run.rig.t.Fatalf("want %d survivors: %s", survivors, run)
@@ -47,7 +48,7 @@ func TestSurvivorsGoOnThroughTwoDeaths(t *testing.T) {
 	// Rank 3 dies while the others are regrouping after rank 0.
 	run := r.startSurvivors(4, "-N 2 --nproc-per-node 2 -- survivor -until 2 -follower 3")
 	r.signalRank("1", 0, syscall.SIGKILL)
-	recoveryTime(run.await("[1] rank 0 of 2").await("[2] rank 1 of 2"), 2)
+	recoveryTime(run.await("[1] rank 0 of 2").await("[2] rank 1 of 2"))
 	if status := r.status("1"); status.Attempt != 0 || status.Failure != nil || *status.Ranks[3].ExitCode != 137 {
 		t.Errorf("got %+v", status)
 	}
@@ -58,7 +59,7 @@ func TestSurvivorsGoOnWithoutANode(t *testing.T) {
 	r := newCluster(t, "a", "b", "c")
 	run := r.startSurvivors(3, "-N 3 -- survivor -until 2")
 	r.nodes[r.status("1").Ranks[1].Node].kill()
-	recoveryTime(run, 2)
+	recoveryTime(run)
 	if attempt := r.status("1").Attempt; attempt != 0 {
 		t.Errorf("the job ran %d more times", attempt)
 	}
@@ -84,7 +85,7 @@ func recoverOnGPU(r *rig) time.Duration {
 	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
 		r.t.Fatal(err)
 	}
-	return recoveryTime(run, 2)
+	return recoveryTime(run)
 }
 
 func TestGPUSurvivorsGoOn(t *testing.T) {
@@ -99,7 +100,7 @@ func BenchmarkRecovery(b *testing.B) {
 	for b.Loop() {
 		run := r.startSurvivors(3, "-N 3 -- survivor -until 2")
 		r.signalRank(fmt.Sprint(len(times)+1), len(times)%3, syscall.SIGKILL)
-		times = append(times, recoveryTime(run, 2))
+		times = append(times, recoveryTime(run))
 	}
 	slices.Sort(times)
 	b.ReportMetric(times[len(times)/2].Seconds()*1000, "ms-median")
