@@ -37,7 +37,7 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 	}
 	switch {
 	case spec.Kernel != nil:
-		work.Spec.Name = cmp.Or(spec.Name, "kernel")
+		work.Spec.Name = cmp.Or(spec.Name, kernelName(spec.Kernel))
 		err = c.uploadKernel(ctx, spec, work)
 	case spec.Bench != nil:
 		work.Spec.Name = cmp.Or(spec.Name, spec.Bench.Collective)
@@ -91,6 +91,14 @@ func (c *Client) uploadDir(ctx context.Context, dir string) (blob.Digest, error)
 	}
 	report, _ := ctx.Value(progressKey{}).(func(done, total int64))
 	return listing.Pack(ctx, files, report)
+}
+
+// kernelName names a kernel job after its first source.
+func kernelName(kernel *job.Kernel) string {
+	if len(kernel.Sources) == 0 {
+		return string(job.KernelJob)
+	}
+	return nameOf(kernel.Sources[0])
 }
 
 // nameOf names a job after its command.

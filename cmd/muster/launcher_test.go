@@ -105,6 +105,9 @@ func TestUploadAndFetch(t *testing.T) {
 		t.Errorf("got the output of attempt %s", got)
 	}
 
+	r.write("job.yaml", "command: [./run.sh]\nchdir: /no/such/dir\n")
+	r.muster("run", "-f", "job.yaml", "--upload", "project")
+
 	r.write("blocked/rank-0", "")
 	r.fails(job.ExitOther, "instead", "run", "--local", "1", "--out", "blocked", "--upload", "project", "./run.sh")
 	r.expectLines(r.shell("cat tmp/muster-outputs-*/rank-0/attempt"), "0")

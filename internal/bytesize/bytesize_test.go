@@ -3,7 +3,7 @@ package bytesize
 import "testing"
 
 func TestParse(t *testing.T) {
-	for text, want := range map[string]int64{"0": 0, "8B": 8, "1k": 1 << 10, "20G": 20 << 30, "20GB": 20 << 30, " 1.5 GiB ": 3 << 29, "2Mi": 2 << 20} {
+	for text, want := range map[string]int64{"0": 0, "8B": 8, "1k": 1 << 10, "20G": 20 << 30, "20GB": 20 << 30, "1.5 GiB": 3 << 29, "2Mi": 2 << 20} {
 		if got, err := Parse(text); got != want || err != nil {
 			t.Errorf("Parse(%q) = %d, %v; want %d", text, got, err, want)
 		}

@@ -3,6 +3,7 @@ package cli
 import (
 	"fmt"
 	"net/netip"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -82,7 +83,15 @@ func (s *settingFlags) register(flags *pflag.FlagSet, shorthands map[string]stri
 	}
 }
 
+func (s settingFlags) has(key string) bool {
+	return slices.ContainsFunc(s, func(setting assignment) bool { return setting.name == key })
+}
+
 func (s settingFlags) applyTo(spec *job.Spec) error {
+	// Both say where the command runs, so either flag overrides either key.
+	if s.has("chdir") || s.has("upload") {
+		spec.Chdir, spec.Upload = "", ""
+	}
 	for _, setting := range s {
 		if err := spec.Set(setting.name, setting.value); err != nil {
 			return err

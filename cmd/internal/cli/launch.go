@@ -54,7 +54,7 @@ func (l *launch) finish(spec *job.Spec) error {
 		return usageErrorf("no node will ever join a --local cluster, so it takes no --wait-for-nodes")
 	case len(spec.After)+len(spec.AfterAny) > 0:
 		return usageErrorf("a --local cluster has no other job to wait for")
-	case (l.local < spec.Nodes || l.local > max(spec.Nodes, spec.MaxNodes)) && slices.ContainsFunc(l.settings, func(s assignment) bool { return s.name == "nnodes" }):
+	case (l.local < spec.Nodes || l.local > max(spec.Nodes, spec.MaxNodes)) && l.settings.has("nnodes"):
 		return usageErrorf("--local %d runs the job on all its nodes, and --nnodes asks for %d; leave --nnodes out", l.local, spec.Nodes)
 	}
 	spec.Nodes, spec.MaxNodes = l.local, 0

@@ -52,12 +52,14 @@ func (a *attempt) exec(ctx context.Context, request *wire.Exec) (*wire.ExecProgr
 		s.abandon()
 	}
 	for {
-		if progress := s.progress(request.Read); len(progress.Chunks) > 0 || progress.Exit != nil || ctx.Err() != nil {
+		progress := s.progress(request.Read)
+		if len(progress.Chunks) > 0 || progress.Exit != nil {
 			return progress, nil
 		}
 		select {
 		case <-s.changed:
 		case <-ctx.Done():
+			return progress, nil
 		}
 	}
 }
