@@ -126,7 +126,7 @@ func persist(ctx context.Context, limit time.Duration, try func(context.Context)
 			return err
 		}
 		if time.Since(start) > limit {
-			return fmt.Errorf("%w for %s; see whether it is running, and its log: %w", errSilent, limit, err)
+			return fmt.Errorf("%w for %s; see whether it is running (of several, most must be), and its log: %w", errSilent, limit, err)
 		}
 		select {
 		case <-ctx.Done():

@@ -55,7 +55,11 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 	if err != nil {
 		return nil, err
 	}
-	return call(ctx, c, patience, wire.Submit, &submission)
+	status, err := call(ctx, c, patience, wire.Submit, &submission)
+	if errors.Is(err, errSilent) {
+		err = fmt.Errorf("%w; `muster jobs` will show whether the job was stored all the same", err)
+	}
+	return status, err
 }
 
 func (c *Client) uploadKernel(ctx context.Context, spec *job.Spec, work *wire.Work) error {

@@ -85,6 +85,9 @@ func (l Labels) Set(text string) error {
 		if !isWord(label) || !isWord(value) {
 			return fmt.Errorf("%q is not LABEL=VALUE, each of 1 to %d printable bytes", item, maxListedLength)
 		}
+		if other, given := l[label]; given && other != value {
+			return fmt.Errorf("%s cannot be both %s and %s; a node has one value for each label", label, other, value)
+		}
 		l[label] = value
 	}
 	return nil

@@ -76,6 +76,9 @@ func runCoordinator(config coordinator.Config) (err error) {
 	defer c.Close()
 
 	fmt.Printf("The coordinator is ready at %s, with its data in %s.\n", c.Addr(), config.DataDir)
+	if len(config.Peers) > 0 && config.NATS == "" {
+		fmt.Println("A new cluster takes jobs once all its coordinators are up, and later while most of them are.")
+	}
 	join := strings.Join(slices.Compact(slices.Sorted(slices.Values(append(config.Peers, c.Addr())))), ",")
 	if c.TokenFile == "" {
 		fmt.Printf("On each host, with the same token in %s, run:\n\n  muster node --join %s\n\n", wire.TokenVariable, join)

@@ -92,9 +92,12 @@ func (s settingFlags) applyTo(spec *job.Spec) error {
 	if s.has("chdir") || s.has("upload") {
 		spec.Chdir, spec.Upload = "", ""
 	}
+	if s.has("on") {
+		spec.On = nil
+	}
 	for _, setting := range s {
 		if err := spec.Set(setting.name, setting.value); err != nil {
-			return err
+			return usageErrorf("--%s: %w", strings.ReplaceAll(setting.name, "_", "-"), err)
 		}
 	}
 	return nil

@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
-	"slices"
 	"syscall"
 
 	"github.com/spf13/pflag"
@@ -84,12 +83,12 @@ func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client
 		return err
 	}
 	defer c.Close()
+	advise(interrupted, c, spec)
 	sending, erase := showProgress(interrupted, "sent")
 	status, err := c.Submit(sending, spec)
 	if erase(); err != nil {
 		return err
 	}
-	adviseOnGPUs(interrupted, c, spec)
 	if l.detach {
 		_, err := fmt.Println(status.ID)
 		return err
@@ -102,18 +101,4 @@ func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client
 		return outcome(attached.job)
 	}
 	return errors.Join(outcome(attached.job), collect(hurried, c, attached.job))
-}
-
-// adviseOnGPUs catches the commonest mistake on a GPU cluster.
-func adviseOnGPUs(ctx context.Context, c *client.Client, spec *job.Spec) {
-	if len(spec.Command) == 0 || spec.NeedsGPU() || spec.GPUsPerNode != nil {
-		return
-	}
-	nodes, _ := c.Nodes(ctx) // advice is not worth an error
-	for _, node := range nodes {
-		if slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU }) {
-			say("this job asks for no GPU and will see none; add --gpus-per-node N to get some, or 0 to be rid of this line")
-			return
-		}
-	}
 }

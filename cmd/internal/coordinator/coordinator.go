@@ -78,6 +78,9 @@ func Start(ctx context.Context, config Config) (*Coordinator, error) {
 }
 
 func (c *Coordinator) start(ctx context.Context) (err error) {
+	if err := c.config.checkPeers(ctx); err != nil {
+		return err
+	}
 	if c.dir, err = datadir.Open(c.config.DataDir, fmt.Sprintf("coordinator %d %s", store.Format, c.config.mode()), "jetstream", "name", ballastFile, datadir.LoginFile); err != nil {
 		return err
 	}

@@ -46,8 +46,6 @@ func (c *Coordinator) startServices(ctx context.Context) error {
 			return err
 		}
 		return c.joinGossip(ctx, ":"+strconv.Itoa(c.broker.Port()))
-	case port == 0 || len(c.config.Peers) < 2 || len(c.config.Peers) > 5:
-		return errors.New("--peers lists 3 or 5 coordinators, with or without this one, and each needs a port of its own in --listen")
 	}
 	// Gossip comes first, since it finds the address that names this server.
 	if err := c.joinGossip(ctx, ":"+strconv.Itoa(config.Port)); err != nil {
