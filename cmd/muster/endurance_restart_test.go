@@ -19,7 +19,7 @@ func timeRecovery(b *testing.B, kill func(*rig, job.Rank)) {
 	for b.Loop() {
 		id := r.submit("-N", "2", "--max-restarts", "1", "--grace", "0s", "--", "sh", "-c", `date +%s.%N >$MUSTER_JOB_ID-$MUSTER_ATTEMPT-$RANK; exec sleep 1000`)
 		victim := r.awaitStatus(id, allStarted).Ranks[1]
-		time.Sleep(time.Second + time.Duration(len(times))*137*time.Millisecond%time.Second) // at another point between two reports each time
+		time.Sleep(time.Duration(1000+len(times)*137%1000) * time.Millisecond) // at another point between two reports each time
 		killed := time.Now()
 		kill(r, victim)
 		first, _ := strconv.ParseFloat(r.awaitFile(id+"-1-0"), 64)

@@ -102,7 +102,7 @@ func TestMemoryIsFlat(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	const samples = 20
+	const samples, keptJobs = 20, 10_000
 	history := map[string][]footprint{}
 	for i := range samples {
 		r.runJobs(c, *enduredJobs/samples)
@@ -125,7 +125,9 @@ func TestMemoryIsFlat(t *testing.T) {
 	for name, all := range history {
 		third, last := least(all[samples/2:samples*3/4]), least(all[samples*3/4:])
 		t.Logf("%s: %.1f MiB in the third quarter and %.1f in the last: %+.2f KiB a job", name, third.resident, last.resident, (last.resident-third.resident)*1024*4/float64(*enduredJobs))
-		if last.resident > 1.1*third.resident+2 || last.files > third.files+16 {
+		if name == "coordinator" && *enduredJobs < 2*keptJobs {
+			t.Logf("the coordinator is not judged: it keeps %d ended jobs, so it takes -jobs %d to see it level off", keptJobs, 2*keptJobs)
+		} else if last.resident > 1.1*third.resident+2 || last.files > third.files+16 {
 			t.Errorf("%s is not flat: from %+v to %+v", name, third, last)
 		}
 	}

@@ -102,7 +102,7 @@ func (c *Core) Tick(now time.Time) {
 			c.interrupt(j, store.BlameLimit, "it reached its time limit of "+limit.String())
 		}
 	}
-	if now.Sub(c.lastSweep) >= sweepInterval {
+	if c.sweepIsDue() {
 		c.sweep()
 	}
 }

@@ -14,6 +14,12 @@ const (
 	sweepInterval     = time.Minute
 )
 
+// sweepIsDue does not wait the interval out when short jobs pile up, since a minute of them can double the history.
+func (c *Core) sweepIsDue() bool {
+	since, ended := c.now.Sub(c.lastSweep), len(c.all)-len(c.queue)-len(c.running)
+	return since >= sweepInterval || since >= time.Second && ended > maxEndedJobs+maxEndedJobs/20
+}
+
 // sweep forgets what is no longer of use. A drained node is kept, so that it is still drained when it comes back.
 func (c *Core) sweep() {
 	c.lastSweep = c.now
