@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,6 +24,8 @@ const (
 	noteStart  = `echo $MUSTER_JOB_ID $MUSTER_ATTEMPT $RANK >>starts; `
 	shellSteps = `for step in 0 1 2 3 4; do echo $MUSTER_ATTEMPT $RANK $step; sleep 0.4; done`
 )
+
+var neverConnected = regexp.MustCompile(`; check the (address|port)|reach 192`)
 
 func init() { programs["steprank"] = stepRank }
 
@@ -148,7 +151,7 @@ func (c *chaos) checkJob(s *submission, status *job.Status, log *process, starts
 	default:
 		c.checkLog(status, log.expect(0).stdout.String(), starts)
 		// One that found no coordinator to connect to has given up at once.
-		if f := s.follower; f != nil && (f.wait() == 0 || !strings.Contains(f.stderr.String(), "check the address")) {
+		if f := s.follower; f != nil && (f.wait() == 0 || !neverConnected.MatchString(f.stderr.String())) {
 			c.checkLog(status, f.expect(0).stdout.String(), starts)
 		}
 	}
