@@ -118,13 +118,13 @@ func TestMemoryIsFlat(t *testing.T) {
 		}
 		t.Log(line)
 	}
-	// The least of a quarter's samples leaves out garbage that is yet to be collected.
-	least := func(quarter []footprint) footprint {
-		return slices.MinFunc(quarter, func(a, b footprint) int { return int(1024 * (a.resident - b.resident)) })
+	// Peaks are compared, since JetStream's caches come and go.
+	peak := func(quarter []footprint) footprint {
+		return slices.MaxFunc(quarter, func(a, b footprint) int { return int(1024 * (a.resident - b.resident)) })
 	}
 	for name, all := range history {
-		third, last := least(all[samples/2:samples*3/4]), least(all[samples*3/4:])
-		t.Logf("%s: %.1f MiB in the third quarter and %.1f in the last: %+.2f KiB a job", name, third.resident, last.resident, (last.resident-third.resident)*1024*4/float64(*enduredJobs))
+		third, last := peak(all[samples/2:samples*3/4]), peak(all[samples*3/4:])
+		t.Logf("%s: at most %.1f MiB in the third quarter and %.1f in the last: %+.2f KiB a job", name, third.resident, last.resident, (last.resident-third.resident)*1024*4/float64(*enduredJobs))
 		if name == "coordinator" && *enduredJobs < 2*keptJobs {
 			t.Logf("the coordinator is not judged: it keeps %d ended jobs, so it takes -jobs %d to see it level off", keptJobs, 2*keptJobs)
 		} else if last.resident > 1.1*third.resident+2 || last.files > third.files+16 {
