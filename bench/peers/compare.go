@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"math"
 	"os"
@@ -34,12 +35,22 @@ func (s *settings) compare(ctx context.Context, p *path, operation string) error
 			// Each round starts with another, so that none always follows the same.
 			c := contenders[(round+turn)%len(contenders)]
 			if err := s.runRound(ctx, c, arguments, times); err != nil {
-				return err
+				// The rounds that are complete still count.
+				return errors.Join(err, s.printTable(p.name, operation, contenders, times, round))
 			}
 		}
 	}
+	return s.printTable(p.name, operation, contenders, times, s.rounds)
+}
 
-	fmt.Printf("\n%s %s, %d ranks: µs, medians of %d rounds\n", p.name, operation, s.ranks, s.rounds)
+func (s *settings) printTable(path, operation string, contenders []contender, times map[cell][]float64, rounds int) error {
+	if rounds == 0 {
+		return nil
+	}
+	for key := range times {
+		times[key] = times[key][:rounds]
+	}
+	fmt.Printf("\n%s %s, %d ranks: µs, medians of %d rounds\n", path, operation, s.ranks, rounds)
 	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', tabwriter.AlignRight)
 	fmt.Fprint(table, "size\tin place\t")
 	for _, c := range contenders {
