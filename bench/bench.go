@@ -5,11 +5,13 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"iter"
 	"slices"
 	"strings"
 
 	"github.com/muster-gpu/muster/collective"
 	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/dtype"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -33,11 +35,7 @@ func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.
 	if config.Root >= comm.Size() {
 		return nil, fmt.Errorf("the root (-r) is %d, but the ranks are 0 to %d", config.Root, comm.Size()-1)
 	}
-	op, err := collective.ParseOp(config.Op)
-	if err != nil {
-		return nil, err
-	}
-	r := &runner{config: config, op: op, rank: comm.Rank(), ranks: comm.Size(), comm: comm, calls: comm}
+	r := &runner{config: config, rank: comm.Rank(), ranks: comm.Size(), comm: comm, calls: comm}
 	if r.rank != 0 || table == nil {
 		table = io.Discard
 	}
@@ -49,12 +47,12 @@ func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.
 	if stream != nil {
 		defer stream.Release()
 	}
-	count := int(config.MaxBytes) / config.Type.Size()
-	if r.src, err = newPool(stream, "send", config.Type, count); err != nil {
+	count := int(config.MaxBytes)
+	if r.src, err = newPool(stream, "send", count); err != nil {
 		return nil, err
 	}
 	defer r.src.free()
-	if r.dst, err = newPool(stream, "receive", config.Type, count); err != nil {
+	if r.dst, err = newPool(stream, "receive", count); err != nil {
 		return nil, err
 	}
 	defer r.dst.free()
@@ -96,6 +94,34 @@ func (r *runner) connect(ctx context.Context) (*Report, error) {
 	return report, nil
 }
 
+// settings gives the runner each type, reduction and root that was asked for in turn, and yields the sizes for each.
+func (r *runner) settings(o operation) iter.Seq[int64] {
+	asked := r.config
+	types, roots := []dtype.Type{asked.Type}, []int{max(asked.Root, 0)}
+	ops := []collective.Op{collective.Sum, collective.Prod, collective.Min, collective.Max, collective.Avg}
+	if asked.AllTypes {
+		types = slices.DeleteFunc(dtype.All(), func(t dtype.Type) bool { return t.IsFloat() && t.Size() == 1 })
+	}
+	if op, err := collective.ParseOp(asked.Op); err == nil || !o.reduces {
+		ops = []collective.Op{op}
+	}
+	for root := 1; root < r.ranks && o.rooted && asked.Root == job.EveryRoot; root++ {
+		roots = append(roots, root)
+	}
+	return func(yield func(int64) bool) {
+		defer func() { r.config = asked }()
+		for i := range len(types) * len(ops) * len(roots) {
+			r.config.Type, r.op, r.config.Root = types[i/len(roots)/len(ops)], ops[i/len(roots)%len(ops)], roots[i%len(roots)]
+			r.dst.elem, r.src.elem = r.config.Type, r.config.Type
+			for _, size := range asked.Sizes() {
+				if !yield(size) {
+					return
+				}
+			}
+		}
+	}
+}
+
 func (r *runner) run(ctx context.Context, table io.Writer) (*Report, error) {
 	report, err := r.connect(ctx)
 	if err != nil {
@@ -109,7 +135,7 @@ func (r *runner) run(ctx context.Context, table io.Writer) (*Report, error) {
 		writeHeader(table, report, name, &r.config)
 		var results []Result
 		var wrong int64
-		for _, size := range r.config.Sizes() {
+		for size := range r.settings(operations[name]) {
 			result, err := r.measure(ctx, name, size)
 			if err != nil {
 				return nil, err

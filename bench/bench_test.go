@@ -115,3 +115,15 @@ func TestARootOutsideTheJobIsRefused(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 }
+
+func TestAllStandsForEachTypeReductionAndRoot(t *testing.T) {
+	config := quick("reduce")
+	config.MinBytes, config.MaxBytes, config.AllTypes, config.Op, config.Root = 101, 101, true, job.BenchAll, job.EveryRoot
+	report, table, err := run(t, 2, "cpu", config)
+	if err != nil || len(report.Results) != 10*5*2 {
+		t.Fatalf("%v\n%s", err, table)
+	}
+	if last := report.Results[99]; last.Type != "float64" || last.Redop != "avg" || last.Root != 1 || last.Size != 96 {
+		t.Errorf("the last result is %+v", last)
+	}
+}

@@ -33,19 +33,19 @@ func Memory(config job.Bench, ranks int) int64 {
 type pool struct {
 	elem   dtype.Type
 	host   []byte
-	array  cuda.Array
+	array  cuda.Array   // of bytes
 	stream *cuda.Stream // nil on the host
 }
 
-func newPool(stream *cuda.Stream, label string, elem dtype.Type, count int) (*pool, error) {
-	p := &pool{elem: elem, stream: stream}
+func newPool(stream *cuda.Stream, label string, size int) (*pool, error) {
+	p := &pool{elem: dtype.Uint8, stream: stream}
 	if stream == nil {
-		p.host = make([]byte, count*elem.Size())
+		p.host = make([]byte, size)
 		clear(p.host) // Pages that were never written are all one page, and would read too fast.
 		return p, nil
 	}
 	var err error
-	if p.array, err = stream.Alloc(cuda.Request{Label: label, Type: elem, Len: count}); err != nil {
+	if p.array, err = stream.Alloc(cuda.Request{Label: label, Type: dtype.Uint8, Len: size}); err != nil {
 		return nil, err
 	}
 	return p, p.array.Zero(stream)
@@ -69,7 +69,9 @@ func (s span) buffer() collective.Buffer {
 	if s.stream == nil {
 		return collective.HostBytes(s.elem, s.host).Slice(s.first, s.first+s.count)
 	}
-	return collective.Device(s.array).Slice(s.first, s.first+s.count)
+	part, _ := s.array.Slice(s.first*s.elem.Size(), (s.first+s.count)*s.elem.Size())
+	part, _ = part.Reinterpret(s.elem) // A call refuses what is left if either fails.
+	return collective.Device(part)
 }
 
 // visit calls f on the span's bytes, piece by piece. Each piece starts a new period.
@@ -82,7 +84,7 @@ func (s span) visit(ctx context.Context, write bool, f func(data []byte)) error 
 	staging := make([]byte, min(s.count, stagingCycles*period)*size)
 	for done := 0; done < s.count; done += stagingCycles * period {
 		data := staging[:min(len(staging), (s.count-done)*size)]
-		part, err := s.array.Slice(s.first+done, s.first+done+len(data)/size)
+		part, err := s.array.Slice((s.first+done)*size, (s.first+done)*size+len(data))
 		if err != nil {
 			return err
 		}

@@ -141,6 +141,9 @@ func (c *Comm) Close() error {
 	}
 	s.stopWatching()
 	err := s.audit.Leave()
+	if lost, isPeer := errors.AsType[*PeerError](err); isPeer && lost.Rank == s.rank {
+		err = fmt.Errorf("other ranks still needed this one: %s", lost.Cause)
+	}
 	if err != nil {
 		err = cmp.Or(s.failure, fmt.Errorf("rank %d: close: %w", s.rank, err))
 	}
@@ -207,13 +210,16 @@ func (c *communicator) outcome(during string, err error) error {
 		if lost, isPeer := errors.AsType[*PeerError](err); isPeer && c.audit.Gone(lost.Rank) == nil || errors.Is(err, gpu.ErrNetwork) {
 			c.audit.AwaitReason()
 		}
-		c.failure = fmt.Errorf("rank %d: %s: %w", c.rank, during, c.verdict(c.audit.Fail(err)))
+		if lost, isPeer := errors.AsType[*PeerError](err); isPeer {
+			err = cmp.Or(c.audit.Gone(lost.Rank), err) // That says more than a refused connection.
+		}
+		c.failure = fmt.Errorf("rank %d: %s: %w", c.rank, during, c.verdict(during, c.audit.Fail(err)))
 	}
 	return c.failure
 }
 
 // verdict prefers the node's account of a lost peer to what a transport made of it.
-func (c *communicator) verdict(err error) error {
+func (c *communicator) verdict(during string, err error) error {
 	lost, isPeer := errors.AsType[*PeerError](err)
 	if !isPeer && !errors.Is(err, gpu.ErrNetwork) {
 		return err
@@ -224,14 +230,26 @@ func (c *communicator) verdict(err error) error {
 		switch rank := slices.Index(c.ranks, ending.Rank); {
 		case rank >= 0 && rank != c.rank && ending.Cause != "":
 			cancel(&PeerError{Rank: rank, Cause: ending.Cause})
-		case rank == c.rank || isPeer && rank == lost.Rank:
+		case rank == c.rank:
 			cancel(err)
+		case isPeer && rank == lost.Rank:
+			cancel(errLeftEarly)
 		}
 	})()
 	select {
 	case <-ctx.Done():
-		return context.Cause(ctx)
 	case <-time.After(verdictWait):
 		return err
 	}
+	if cause := context.Cause(ctx); !errors.Is(cause, errLeftEarly) {
+		return cause
+	}
+	// The peer's exit code hides that it is to blame, and this rank's would take its place.
+	if session := c.member.session; !session.Gang.Recover {
+		blame := func(ctx context.Context, text string) error { return session.Blame(ctx, c.ranks[lost.Rank], text) }
+		tellNode(blame, fmt.Sprintf("exited with code 0 while rank %d still needed it (%s)", session.Rank, during))
+	}
+	return err
 }
+
+var errLeftEarly = errors.New("the peer exited with code 0")

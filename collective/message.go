@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 
-	"github.com/muster-gpu/muster/collective/internal/audit"
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/gpu"
 	"github.com/muster-gpu/muster/collective/internal/host"
@@ -101,16 +99,14 @@ func (c *communicator) deliver(ctx context.Context, from int, stream *cuda.Strea
 	if err := c.copyToSelf(messages); err != nil {
 		return err
 	}
-	if !together && len(messages) > 0 {
-		peer := messages[0].peer
-		if slices.ContainsFunc(messages, func(m message) bool { return m.peer != peer }) {
-			peer = audit.Several
-		}
-		c.audit.AwaitPeer(peer)
-		defer c.audit.AwaitPeer(audit.Nobody)
+	if !together {
+		defer c.audit.EndTransfers()
 	}
 	for i := range messages {
 		m := &messages[i]
+		if !together {
+			c.audit.BeginTransfer(m.peer, m.send)
+		}
 		if m.send {
 			*c.balance += m.call.Hash(uint64(c.rank)<<32 | uint64(m.peer))
 		} else {

@@ -10,8 +10,12 @@ import (
 	"github.com/muster-gpu/muster/dtype"
 )
 
-// BenchAll is the Collective that stands for every other, one after another.
-const BenchAll = "all"
+const (
+	// BenchAll is the Collective, or the Op, that stands for every other, one after another.
+	BenchAll = "all"
+	// EveryRoot is the Root that stands for each rank in turn.
+	EveryRoot = -1
+)
 
 const (
 	maxBenchSizes = 10_000
@@ -28,9 +32,10 @@ type Bench struct {
 	StepBytes  int64      `json:"step_bytes"`  // -i
 	Iterations int        `json:"iterations"`  // -n
 	Warmup     int        `json:"warmup"`      // -w
-	Op         string     `json:"op"`          // -o: sum, prod, min, max or avg
+	Op         string     `json:"op"`          // -o: sum, prod, min, max, avg, or BenchAll
 	Type       dtype.Type `json:"type"`        // -d
-	Root       int        `json:"root"`        // -r
+	AllTypes   bool       `json:"all_types"`   // -d all: every type but the 8-bit floats, in place of Type
+	Root       int        `json:"root"`        // -r, or EveryRoot
 	Checks     int        `json:"checks"`      // -c: how many calls at each size have their results checked
 }
 
@@ -61,7 +66,7 @@ func BenchCollectives() []string {
 func (b *Bench) Validate() error {
 	return cmp.Or(
 		benchChoice("collective", b.Collective, BenchCollectives()),
-		benchChoice("reduction (-o)", b.Op, []string{"sum", "prod", "min", "max", "avg"}),
+		benchChoice("reduction (-o)", b.Op, []string{"sum", "prod", "min", "max", "avg", BenchAll}),
 		b.validateNumbers(),
 	)
 }
@@ -80,8 +85,8 @@ func (b *Bench) validateNumbers() error {
 		return fmt.Errorf("a step of %d bytes gives more than %d sizes; raise -i, or use -f", b.StepBytes, maxBenchSizes)
 	case b.Iterations < 1:
 		return fmt.Errorf("-n %d: a benchmark needs at least 1 iteration", b.Iterations)
-	case b.Warmup < 0 || b.Checks < 0 || b.Root < 0:
-		return errors.New("-w, -c and -r cannot be negative")
+	case b.Warmup < 0 || b.Checks < 0 || b.Root < EveryRoot:
+		return errors.New("-w, -c and -r cannot be negative, but for -r -1, which is every root")
 	}
 	return nil
 }

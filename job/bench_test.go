@@ -34,7 +34,7 @@ func TestBenchValidateNamesTheSetting(t *testing.T) {
 		"never grow":             func(b *Bench) { b.StepFactor, b.StepBytes = 1, 0 },
 		"raise -i":               func(b *Bench) { b.StepFactor, b.StepBytes = 1, 1 },
 		"-n 0":                   func(b *Bench) { b.Iterations = 0 },
-		"negative":               func(b *Bench) { b.Root = -1 },
+		"negative":               func(b *Bench) { b.Root = -2 },
 	} {
 		bench := DefaultBench("allreduce")
 		if err := bench.Validate(); err != nil {

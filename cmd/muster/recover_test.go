@@ -128,7 +128,7 @@ func TestTheStallTimeoutEndsTheAttemptWithItsVerdict(t *testing.T) {
 	}
 	started := map[string]*process{
 		"stalled for 3s: rank 1 has not arrived at call 2, allreduce": r.start("muster", run("latecomer", "1")...),
-		"stalled for 3s: rank 0 waits in a send/receive with rank 1":  r.start("muster", run("latecomer", "1", "send")...),
+		"stalled for 3s: rank 0 waits in a receive from rank 1":       r.start("muster", run("latecomer", "1", "send")...),
 		"stalled for 3s: rank 1 has not called Join":                  r.start("muster", run("sh", "-c", `[ $RANK = 1 ] && sleep 1000; testrank`)...),
 	}
 	for words, p := range started {
@@ -147,4 +147,11 @@ func TestAFrozenRankIsNamedEvenIfItIsRank0(t *testing.T) {
 	for rank, run := range runs {
 		run.expect(125, fmt.Sprintf("stalled for 3s: rank %d ", rank))
 	}
+}
+
+func TestARankThatExitsEarlyWithCode0IsBlamed(t *testing.T) {
+	t.Parallel()
+	// The first kind of rank ends after two calls, and the second goes on.
+	newCluster(t, "a", "b").fails(125, "rank 1 on node b: exited with code 0 while rank 0 still needed it",
+		"run", "-N", "2", "--", "sh", "-c", `[ $RANK = 1 ] && { testrank; exit 0; }; testrank forever`)
 }

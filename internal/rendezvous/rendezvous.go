@@ -55,7 +55,7 @@ type Hooks struct {
 	// Remote waits for a value that a rank of another node put: it calls Lookup there.
 	Remote func(ctx context.Context, rank int, key string) ([]byte, error)
 	// Fault says that a rank found that its job must fail, whatever the rank's exit code.
-	// The rank waits for it to return.
+	// It is given the rank to blame, which may be another node's. The finder waits for it to return.
 	Fault func(rank int, message string)
 	// Stall says what a rank knows of a hang. The empty text takes that back.
 	Stall func(rank int, text string)

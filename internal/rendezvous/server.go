@@ -192,7 +192,7 @@ func (s *Server) answer(ctx context.Context, rank int, asked *request) ([]byte, 
 		return nil, s.board.put(boardKey{rank, asked.Key}, asked.Value)
 	case asked.Verb == verbFault:
 		if s.hooks.Fault != nil {
-			s.hooks.Fault(rank, string(asked.Value))
+			s.hooks.Fault(asked.Rank, string(asked.Value))
 		}
 		return nil, nil
 	case asked.Verb == verbStall:

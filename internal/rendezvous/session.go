@@ -130,7 +130,12 @@ func (s *Session) Get(ctx context.Context, rank int, key string) ([]byte, error)
 
 // Fault fails the job, whatever its ranks exit with.
 func (s *Session) Fault(ctx context.Context, message string) error {
-	_, err := s.ask(ctx, request{Verb: verbFault, Value: []byte(message)})
+	return s.Blame(ctx, s.Rank, message)
+}
+
+// Blame is Fault in the name of any rank of the job.
+func (s *Session) Blame(ctx context.Context, rank int, message string) error {
+	_, err := s.ask(ctx, request{Verb: verbFault, Rank: rank, Value: []byte(message)})
 	return err
 }
 

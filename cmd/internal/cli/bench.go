@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -59,9 +60,19 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 	flags.VarP(into(&config.StepBytes, "SIZE", bytesize.Parse), "stepbytes", "i", "add this much at each step instead")
 	flags.IntVarP(&config.Iterations, "iters", "n", config.Iterations, "time `N` calls at each size")
 	flags.IntVarP(&config.Warmup, "warmup-iters", "w", config.Warmup, "make `N` calls before timing")
-	flags.StringVarP(&config.Op, "op", "o", config.Op, "the reduction `OP`: sum, prod, min, max or avg")
-	flags.VarP(into(&config.Type, "TYPE", dtype.Parse), "datatype", "d", "the element type (default "+config.Type.String()+")")
-	flags.IntVarP(&config.Root, "root", "r", config.Root, "the root's `RANK`")
+	flags.StringVarP(&config.Op, "op", "o", config.Op, "the reduction `OP`: sum, prod, min, max, avg or all")
+	flags.VarP(into(&config.Type, "TYPE", func(text string) (dtype.Type, error) {
+		if config.AllTypes = text == job.BenchAll; config.AllTypes {
+			return config.Type, nil
+		}
+		return dtype.Parse(text)
+	}), "datatype", "d", "the element type, or all (default "+config.Type.String()+")")
+	flags.VarP(into(&config.Root, "RANK", func(text string) (int, error) {
+		if text == job.BenchAll {
+			return job.EveryRoot, nil
+		}
+		return strconv.Atoi(text)
+	}), "root", "r", "the root's rank, or all or -1 for each in turn (default 0)")
 	flags.IntVarP(&config.Checks, "check", "c", config.Checks, "check the results of `N` calls at each size")
 	flags.BoolVar(&options.mute, "json", false, "print JSON")
 	flags.BoolVar(&options.detach, "detach", false, "print the job's id and return; its log will hold the table")

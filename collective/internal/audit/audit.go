@@ -7,6 +7,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -56,7 +57,6 @@ type Auditor struct {
 	tasks    sync.WaitGroup
 
 	counted atomic.Uint64
-	awaited atomic.Int64 // 1 + the peer of a send or a receive
 	// The call in which patrol last found the rank.
 	busy      uint64
 	busySince time.Time
@@ -64,9 +64,12 @@ type Auditor struct {
 	mu         sync.Mutex
 	made       uint64 // calls logged
 	last       call.Call
-	mine       log         // calls not yet sent by rank 0, or not yet compared by another
-	theirs     log         // rank 0's calls not yet compared
-	matched    uint64      // calls compared
+	mine       log    // calls not yet sent by rank 0, or not yet compared by another
+	theirs     log    // rank 0's calls not yet compared
+	matched    uint64 // calls compared
+	traffic    traffic
+	transfers  []transfer
+	unreceived error
 	pulses     []pulse     // by rank
 	departures []departure // in order of arrival
 	relayed    int         // how many of those this rank has passed on
@@ -85,6 +88,7 @@ func Start(config Config) *Auditor {
 		wake:      make(chan struct{}, 1),
 		progress:  make(chan struct{}, 1),
 		stop:      make(chan struct{}),
+		traffic:   traffic{map[int]uint64{}, map[int]uint64{}},
 		pulses:    make([]pulse, config.Size),
 		departed:  map[int]uint64{},
 		exited:    map[int]time.Time{},
@@ -252,6 +256,10 @@ func (a *Auditor) review() (*message, error) {
 		}
 	}
 
+	if a.unreceived != nil {
+		return nil, a.unreceived
+	}
+
 	var news message
 	for _, d := range a.departures[a.relayed:] {
 		if a.Rank == 0 || d.Rank == a.Rank {
@@ -289,6 +297,9 @@ func (a *Auditor) depart(d departure) {
 	}
 	a.departed[d.Rank] = d.Calls
 	a.departures = append(a.departures, d)
+	for i := range a.departures {
+		a.unreceived = cmp.Or(a.unreceived, findUnreceived(&d, &a.departures[i]), findUnreceived(&a.departures[i], &d))
+	}
 	a.gone[d.Rank].CompareAndSwap(nil, &call.PeerError{Rank: d.Rank, Cause: "it has closed its communicator"})
 }
 
@@ -298,7 +309,7 @@ func (a *Auditor) Leave() error {
 	if len(a.Peers) > 0 {
 		a.mu.Lock()
 		a.catchUp()
-		a.depart(departure{a.Rank, a.made})
+		a.depart(departure{a.Rank, a.made, a.traffic})
 		a.mu.Unlock()
 		nudge(a.wake)
 		select {

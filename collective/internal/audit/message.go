@@ -27,8 +27,9 @@ type message struct {
 
 // departure says that a rank has closed its communicator, after so many calls.
 type departure struct {
-	Rank  int
-	Calls uint64
+	Rank    int
+	Calls   uint64
+	Traffic traffic
 }
 
 type failure struct {

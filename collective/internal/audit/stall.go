@@ -2,11 +2,11 @@ package audit
 
 import (
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"strings"
 	"time"
-
-	"github.com/muster-gpu/muster/collective/internal/call"
 )
 
 const (
@@ -20,19 +20,13 @@ type pulse struct {
 	Made   uint64
 	Last   string        // the last of those calls
 	Busy   bool          // in a call
-	Waited time.Duration // for how long, if that call is a collective
+	Waited time.Duration // for how long
+	// Transfers are those of that call, unless it is a collective. Traffic is sent only in a long wait.
+	Transfers []transfer
+	Traffic   traffic
 
 	heard time.Time
 }
-
-// What AwaitPeer takes in place of a rank.
-const (
-	Nobody  = -1
-	Several = -2
-)
-
-// AwaitPeer says that the call under way sends or receives, and with whom. Nobody ends that.
-func (a *Auditor) AwaitPeer(rank int) { a.awaited.Store(int64(rank) + 1) }
 
 // watchClock runs once a period. It tells Config.Stall who is holding up a call.
 func (a *Auditor) watchClock(now time.Time) {
@@ -43,27 +37,30 @@ func (a *Auditor) watchClock(now time.Time) {
 	if a.busy != 0 {
 		waited = now.Sub(a.busySince)
 	}
-	peer := int(a.awaited.Load()) - 1
 
 	a.mu.Lock()
 	a.catchUp()
-	before, mine := a.pulses[a.Rank], pulse{Made: a.made, Busy: a.busy != 0, heard: now}
-	if peer == Nobody && waited > 0 {
-		mine.Waited, mine.Last = waited, a.last.String()
+	before, mine := a.pulses[a.Rank], pulse{Made: a.made, Busy: a.busy != 0, Waited: waited, heard: now}
+	if waited > 0 {
+		mine.Last, mine.Transfers = a.last.String(), slices.Clone(a.transfers)
+	}
+	if waited >= deadlockAfter {
+		mine.Traffic = traffic{maps.Clone(a.traffic.Sent), maps.Clone(a.traffic.Received)}
 	}
 	a.pulses[a.Rank] = mine
 	text, longest := a.findStall(now)
+	deadlock := a.findDeadlock(now)
 	a.mu.Unlock()
 
+	if deadlock != nil {
+		_ = a.Fail(deadlock)
+		return
+	}
 	if a.Rank != 0 && (mine.Busy || before.Busy || mine.Made != before.Made) {
 		a.tell(&message{Pulse: &mine})
 	}
-	if peer != Nobody && waited > longest {
-		what := "a group of sends and receives"
-		if peer != Several {
-			what = fmt.Sprintf("a %v with rank %d", call.Transfer, a.JobRanks[peer])
-		}
-		text, longest = fmt.Sprintf("rank %d waits in %s", a.JobRanks[a.Rank], what), waited
+	if len(mine.Transfers) > 0 && waited > longest {
+		text, longest = fmt.Sprintf("rank %d waits in %s", a.JobRanks[a.Rank], a.doing(&mine)), waited
 	}
 	if err := a.Stall(text, longest); err != nil {
 		_ = a.Fail(err)
@@ -83,7 +80,10 @@ func (a *Auditor) hearPulse(peer int, conn net.Conn, p pulse) {
 
 // findStall names the ranks for which the longest wait is. Rank 0 does that for all, unless it is silent itself.
 func (a *Auditor) findStall(now time.Time) (text string, waited time.Duration) {
-	waiter := a.pulses[a.Rank]
+	var waiter pulse
+	if mine := a.pulses[a.Rank]; len(mine.Transfers) == 0 {
+		waiter = mine
+	}
 	if a.Rank != 0 {
 		if _, left := a.departed[0]; left || waiter.Waited < silence || now.Sub(a.pulses[0].heard) < silence {
 			return "", 0
@@ -92,7 +92,7 @@ func (a *Auditor) findStall(now time.Time) (text string, waited time.Duration) {
 	}
 	isSilent := func(p pulse) bool { return p.Busy && now.Sub(p.heard) >= silence }
 	for _, p := range a.pulses {
-		if p.Waited > waiter.Waited && !isSilent(p) {
+		if p.Waited > waiter.Waited && len(p.Transfers) == 0 && !isSilent(p) {
 			waiter = p
 		}
 	}

@@ -92,7 +92,7 @@ func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 		c.refused(j, c.nodes[member.Grant.Node], report.Refusal)
 		c.blame(j, store.BlameNobody, member.FirstRank, job.ExitOther, "its node refused it: "+report.Refusal)
 	}
-	if fault := report.Fault; fault != nil && member.Holds(fault.Rank) {
+	if fault := report.Fault; fault != nil && fault.Rank >= 0 && fault.Rank < len(p.exits) {
 		c.blame(j, store.BlameJob, fault.Rank, job.ExitOther, fault.Message)
 	}
 	if report.Checkpoint != "" && report.Checkpoint != j.Checkpoint {

@@ -101,6 +101,6 @@ func (c *Core) checkComplete(j *jobState) {
 	}
 	if balance != 0 {
 		c.blame(j, store.BlameJob, 0, job.ExitOther,
-			"the ranks' collective calls did not match, and they exited before they could say how; call Close on every rank")
+			"the ranks' calls did not match: one made a collective call, or sent a message, that another did not")
 	}
 }
