@@ -2,13 +2,11 @@ package main
 
 import (
 	"fmt"
-	"os/exec"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 
-	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -45,19 +43,16 @@ func (h host) plug(head host, bridge, device, address string) {
 
 func TestAJobAcrossThreeNetworkNamespaces(t *testing.T) {
 	t.Parallel()
-	if output, err := exec.Command("unshare", "--net", "nsenter", "ip", "link", "add", "type", "veth").CombinedOutput(); err != nil {
-		t.Skipf("needs root, or CAP_SYS_ADMIN and CAP_NET_ADMIN, with ip, unshare and nsenter, to make network namespaces: %v: %s", err, output)
-	}
 	r := newRig(t)
-	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR=192.0.2.1")
-	head := newHost(r)
-	head.ip("link add control type bridge", "addr add 192.0.2.1/24 dev control", "link set control up", "link add data type bridge", "link set data up")
+	head := newLAN(r).head
+	r.env = append(r.env, "MUSTER_ADDR=192.0.2.1")
+	head.ip("link add data type bridge", "link set data up")
 	head.start("coordinator").await("ready at 192.0.2.1:7400")
 
 	var hosts []host
 	for i, name := range []string{"a", "b"} {
 		h := newHost(r)
-		h.plug(head, "control", "eth0", fmt.Sprintf("192.0.2.%d/24", 10+i))
+		h.plug(head, "main", "eth0", fmt.Sprintf("192.0.2.%d/24", 10+i))
 		// The coordinator has no address on this network, so only ranks can use it.
 		h.plug(head, "data", "fast0", fmt.Sprintf("198.51.100.%d/24", 10+i))
 		h.start("node", "--join", "192.0.2.1", "--name", name, "--data-interface", "fast0").await("is ready")

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -108,12 +107,8 @@ func (r *rig) eventually(check func() error) {
 func (r *rig) expectNoProcess() {
 	r.t.Helper()
 	r.eventually(func() error {
-		paths, _ := filepath.Glob("/proc/[0-9]*/environ")
-		for _, path := range paths {
-			if env, _ := os.ReadFile(path); bytes.Contains(env, []byte(r.marker()+"\x00")) {
-				command, _ := os.ReadFile(filepath.Join(filepath.Dir(path), "cmdline"))
-				return fmt.Errorf("%s is left: %q", filepath.Dir(path), command)
-			}
+		if left := r.descendants(); len(left) > 0 {
+			return fmt.Errorf("process %d is left: %q", left[0].pid, left[0].command)
 		}
 		return nil
 	})
