@@ -10,6 +10,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -36,6 +37,7 @@ type Client struct {
 	servers []string
 	control *nats.Conn
 	logs    *store.Store
+	skew    atomic.Int64 // how far the coordinator's clock is ahead
 
 	mu   sync.Mutex
 	bulk *nats.Conn // opened for the first file, so that files never delay a request

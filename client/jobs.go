@@ -23,8 +23,15 @@ func (c *Client) detail(ctx context.Context, id string, limit time.Duration) (*w
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	return call(ctx, c, limit, wire.GetJob, &wire.JobRef{Job: id})
+	detail, err := call(ctx, c, limit, wire.GetJob, &wire.JobRef{Job: id})
+	if err == nil {
+		c.skew.Store(int64(time.Until(detail.Now)))
+	}
+	return detail, err
 }
+
+// Now returns the time by the coordinator's clock, which is that of a status. It goes by the last one received.
+func (c *Client) Now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
 
 // Watch yields a job's status now and whenever it changes, until the job has ended or an error
 // is yielded. Changes that follow each other closely may come as one.
@@ -107,6 +114,7 @@ func (c *Client) list(ctx context.Context, request wire.JobFilter) (jobs []job.S
 		if err != nil {
 			return nil, err
 		}
+		c.skew.Store(int64(time.Until(page.Now)))
 		if jobs, request.From = append(jobs, page.Jobs...), page.Next; page.Next.Seq == 0 {
 			return jobs, nil
 		}

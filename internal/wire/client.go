@@ -3,6 +3,7 @@ package wire
 import (
 	"errors"
 	"fmt"
+	"time"
 
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/bytesize"
@@ -102,6 +103,7 @@ type JobRef struct {
 
 // JobDetail is a job's status, and where its results are.
 type JobDetail struct {
+	Now     time.Time     `json:"now"` // by the coordinator's clock
 	Status  job.Status    `json:"status"`
 	Program blob.Digest   `json:"program"`
 	Results []blob.Digest `json:"results"` // by rank, once the job has ended; "" for a rank that left none
@@ -128,6 +130,7 @@ type Cursor struct {
 
 // JobPage is as many jobs as fit one message.
 type JobPage struct {
+	Now  time.Time    `json:"now"` // by the coordinator's clock
 	Jobs []job.Status `json:"jobs"`
 	Next Cursor       `json:"next"` // zero on the last page
 }

@@ -56,7 +56,7 @@ func jobsCommand() *cobra.Command {
 			}
 			return printJSON(listed(jobs))
 		}
-		err = printJobs(jobs)
+		err = printJobs(jobs, c.Now())
 		if len(jobs) < all && !verb.Flags().Changed("last") {
 			say("%d older jobs are left out; --last N shows more", all-len(jobs))
 		}
@@ -83,7 +83,7 @@ func newestEnded(jobs []job.Status, last int) []job.Status {
 	return kept
 }
 
-func printJobs(jobs []job.Status) error {
+func printJobs(jobs []job.Status, now time.Time) error {
 	rows := [][]string{{"ID", "NAME", "USER", "STATE", "NODES", "GPUS", "TIME", "REASON"}}
 	for _, status := range jobs {
 		gpus := 0
@@ -97,7 +97,7 @@ func printJobs(jobs []job.Status) error {
 		}
 		rows = append(rows, []string{
 			status.ID, name, status.User, string(status.State), nonZero(len(status.Grants)), nonZero(gpus),
-			runTime(&status), wire.Clip(reason, maxReasonWidth),
+			runTime(&status, now), wire.Clip(reason, maxReasonWidth),
 		})
 	}
 	return printTable(rows)
@@ -136,11 +136,11 @@ func nonZero(n int) string {
 }
 
 // runTime says how long the latest attempt has run.
-func runTime(status *job.Status) string {
+func runTime(status *job.Status, now time.Time) string {
 	if status.Started == nil {
 		return ""
 	}
-	end := time.Now()
+	end := now
 	if status.Ended != nil {
 		end = *status.Ended
 	}

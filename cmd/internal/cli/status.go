@@ -32,7 +32,7 @@ func statusCommand() *cobra.Command {
 		if *asJSON {
 			return printJSON(withLists(*status))
 		}
-		return printStatus(status)
+		return printStatus(status, c.Now())
 	})
 }
 
@@ -46,7 +46,7 @@ func withLists(status job.Status) job.Status {
 	return status
 }
 
-func printStatus(status *job.Status) error {
+func printStatus(status *job.Status, now time.Time) error {
 	field := func(name, value string) {
 		if value != "" {
 			fmt.Printf("%-11s%s\n", name+":", strings.ReplaceAll(printable(value), "\n", "\n"+strings.Repeat(" ", 11)))
@@ -69,7 +69,7 @@ func printStatus(status *job.Status) error {
 	field("Submitted", clock(&status.Submitted))
 	field("Started", clock(status.Started))
 	field("Ended", clock(status.Ended))
-	field("Run time", runTime(status))
+	field("Run time", runTime(status, now))
 	if status.TimeLimit > 0 {
 		field("Limit", status.TimeLimit.String())
 	}

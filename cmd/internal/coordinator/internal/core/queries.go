@@ -21,7 +21,7 @@ func (c *Core) Job(id string) (*wire.JobDetail, error) {
 	if err != nil {
 		return nil, err
 	}
-	detail := &wire.JobDetail{Status: j.Status, Program: j.Work.Program, Results: j.Results}
+	detail := &wire.JobDetail{Now: c.now, Status: j.Status, Program: j.Work.Program, Results: j.Results}
 	if j.Attempt != nil {
 		detail.Attempt, detail.Gang = j.Attempt.ID, j.Attempt.Gang
 	}
@@ -42,7 +42,7 @@ func (c *Core) Jobs(filter *wire.JobFilter) (*wire.JobPage, error) {
 		}
 		jobs = []*jobState{j}
 	}
-	page, room := &wire.JobPage{}, pageBudget
+	page, room := &wire.JobPage{Now: c.now}, pageBudget
 	for _, j := range jobs {
 		for row, status := range j.rows(filter) {
 			if room <= 0 {
