@@ -22,6 +22,7 @@ type query struct {
 type answer struct {
 	Self         card   `json:"self"`
 	Coordinators []card `json:"coordinators"`
+	Size         int    `json:"size"` // of the cluster
 
 	from string // the IP address and port that answered
 }
@@ -99,7 +100,7 @@ func (m *Membership) respond(conn net.Conn) error {
 	if q.Goodbye != nil {
 		m.roster.dismiss(*q.Goodbye, time.Now())
 	}
-	return codec.WriteFrame(conn, &answer{Self: m.self, Coordinators: m.coordinators()})
+	return codec.WriteFrame(conn, &answer{Self: m.self, Coordinators: m.coordinators(), Size: m.roster.size()})
 }
 
 func (m *Membership) coordinators() []card {

@@ -18,19 +18,31 @@ const (
 	// probeInterval finds a silent member in about 3 s. At 200 ms, busy members are taken for dead.
 	probeInterval = 500 * time.Millisecond
 
+	// briskMembers probe at that rate. Later ones go slower, so that gossip stays cheap even where all share a few cores.
+	briskMembers = 64
+
 	goodbyeTimeout = time.Second
 	// A member that leaves hands memberlist's own notice to a few others, and waits a moment for that.
 	noticeBearers = 3
 	noticeTimeout = 10 * time.Millisecond
 )
 
-func (m *Membership) gossipConfig(token Token) *memberlist.Config {
+func (m *Membership) gossipConfig(token Token, seed *answer) *memberlist.Config {
 	config := memberlist.DefaultLANConfig()
 	config.Name = m.self.ID
 	config.SecretKey = token.key("gossip")
 	config.Transport = m.transport
 	config.Delegate, config.Events = delegate{m}, delegate{m}
 	config.ProbeInterval, config.ProbeTimeout = probeInterval, probeInterval/2
+	if m.self.Role == Node {
+		// Under load, a handshake for each lost probe loses more probes. Only a coordinator needs to be that sure.
+		config.DisableTcpPingsForNode = func(id string) bool {
+			return !slices.ContainsFunc(m.coordinators(), func(c card) bool { return c.ID == id })
+		}
+		if seed != nil && seed.Size > briskMembers {
+			config.ProbeInterval, config.ProbeTimeout, config.GossipInterval = 8*probeInterval, 4*probeInterval, 4*probeInterval
+		}
+	}
 	// A suspicion that nobody confirms lasts six times as long by default: half a minute among 200 members.
 	config.SuspicionMaxTimeoutMult = 2
 	config.TCPTimeout = exchangeTimeout

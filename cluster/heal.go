@@ -13,9 +13,10 @@ import (
 )
 
 const (
-	healInterval = time.Second
-	maxDoubts    = 256
-	maxChecks    = 32
+	healInterval       = time.Second
+	healersPerInterval = 8
+	maxDoubts          = 256
+	maxChecks          = 32
 )
 
 // startHealing does what memberlist does not: it looks again for members that it gave up, and asks
@@ -39,11 +40,16 @@ func (m *Membership) startHealing(seeds []string, joined *answer) {
 }
 
 // everyInterval calls work now and then at uneven intervals, so that members do not act in step.
+// In a large cluster nodes do so less often: one contact heals a partition, and hundreds at once would cause the next.
 func (m *Membership) everyInterval(work func()) {
 	for {
 		work()
+		interval := healInterval
+		if m.self.Role == Node {
+			interval *= time.Duration(max(m.roster.size()/healersPerInterval, 1))
+		}
 		select {
-		case <-time.After(healInterval/2 + rand.N(healInterval)):
+		case <-time.After(interval/2 + rand.N(interval)):
 		case <-m.transport.ctx.Done():
 			return
 		}

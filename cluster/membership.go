@@ -110,7 +110,7 @@ func open(ctx context.Context, config *Config, credentials *tls.Config, seed *an
 		err = fmt.Errorf("the member's name, boot id and NATS address are %d bytes too long for gossip", excess)
 	}
 	if err == nil {
-		m.gossip, err = memberlist.Create(m.gossipConfig(config.Token))
+		m.gossip, err = memberlist.Create(m.gossipConfig(config.Token, seed))
 	}
 	if err != nil {
 		return nil, errors.Join(err, m.transport.Shutdown())

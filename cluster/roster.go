@@ -169,3 +169,10 @@ func (r *roster) members() []Member {
 	}
 	return members
 }
+
+// size counts the members that are listed, alive or not.
+func (r *roster) size() int {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return len(r.entries)
+}

@@ -149,6 +149,7 @@ func (r *rig) start(name string, args ...string) *process {
 	ctx, cancel := context.WithCancel(context.Background())
 	p := &process{rig: r, cmd: exec.CommandContext(ctx, name, args...), ended: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = r.dir, r.env, &p.stdout, &p.stderr, time.Second
+	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a test that times out runs no cleanup
 	if err := p.cmd.Start(); err != nil {
 		cancel()
 		r.t.Fatal(err)

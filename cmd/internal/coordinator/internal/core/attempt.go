@@ -11,6 +11,9 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
+// smallGang is a number of nodes.
+const smallGang = 16
+
 // progress is what a gang's nodes have reported. They repeat it all to a new coordinator.
 type progress struct {
 	members    []memberProgress // as in the gang
@@ -142,7 +145,10 @@ func (c *Core) rankExited(j *jobState, rank int, exit *wire.RankExit) {
 	if exit.Code != 0 && !j.mayRecover() {
 		c.rankFailed(j, rank, exit)
 	}
-	c.orderGang(j)
+	// Telling every node of every exit at once is quadratic. What is not urgent goes with the answer to their next report.
+	if len(j.Attempt.Gang) <= smallGang || exit.Code != 0 && !exit.Stopped {
+		c.orderGang(j)
+	}
 }
 
 // loseMember gives up on one node of a gang.
