@@ -67,7 +67,19 @@ func supervise() error {
 		return err
 	}
 	for {
-		fds, err := receiveFiles(hostFD)
+		var fds []int
+		received := make(chan error, 1)
+		go func() {
+			var err error
+			fds, err = receiveFiles(hostFD)
+			received <- err
+		}()
+		var err error
+		select {
+		case <-interrupts: // with no ranks to stop, it is meant for us
+			return nil
+		case err = <-received:
+		}
 		if errors.Is(err, io.EOF) {
 			return nil
 		}
@@ -90,10 +102,6 @@ func runLaunch(fds []int, exits, interrupts chan os.Signal) error {
 	job, err := codec.ReadFrame[launch](control)
 	if err != nil {
 		return fmt.Errorf("read the ranks from the node: %w", err)
-	}
-	select {
-	case <-interrupts: // it came while there were no ranks
-	default:
 	}
 	r := &reaper{control: control, grace: job.Grace, running: map[int]int{}, terminated: map[identity]bool{}}
 	for index, c := range job.Commands {
