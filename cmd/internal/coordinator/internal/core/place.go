@@ -118,6 +118,8 @@ func (c *Core) requeue(j *jobState, why string, delay time.Duration) {
 	}
 	c.enter(j, job.Queued)
 	c.enqueue(j)
+	// It may be placed again before anything is stored. That it gave up its grants must still be stored first.
+	c.pending.effects.Jobs = append(c.pending.effects.Jobs, new(*j.record()))
 }
 
 // backoff keeps a job that fails at once from taking all the cluster's attention. The first retry is free.

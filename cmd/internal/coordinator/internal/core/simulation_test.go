@@ -17,7 +17,12 @@ var seeds = flag.Uint64("seeds", 40, "how many seeds TestSimulation runs")
 // TestSimulation loses, repeats and delays messages, and crashes nodes and the coordinator, the
 // latter also between two writes. A failure replays with -run 'TestSimulation/^SEED$'.
 func TestSimulation(t *testing.T) {
+	// These once overcommitted a node, through a crash between the writes of a requeued job and of the next on its node.
+	all := []uint64{1630, 1773}
 	for seed := range *seeds {
+		all = append(all, seed)
+	}
+	for _, seed := range all {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			s := simulation{world: newWorld(t, "a", "b", "c"), random: rand.New(rand.NewPCG(seed, 0)), ended: map[string]job.State{}}
 			for range 1000 {
