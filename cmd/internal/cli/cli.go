@@ -36,8 +36,11 @@ func Muster() int {
 			launcherCommands(), []*cobra.Command{benchCommand(), exampleCommand()},
 		)},
 		{"Cluster:", []*cobra.Command{coordinatorCommand(), nodeCommand(), nodesCommand(), drainCommand(), undrainCommand(), loginCommand(), backupCommand(), restoreCommand()}},
+		{"Insight:", slices.Concat(watchingCommands(), checkingCommands())},
 	} {
-		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		if len(group.verbs) > 0 {
+			root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
+		}
 		for _, verb := range group.verbs {
 			verb.GroupID = group.title
 			root.AddCommand(verb)

@@ -1,0 +1,6 @@
+package cli
+
+import "github.com/spf13/cobra"
+
+// watchingCommands are the verbs that show a cluster live.
+func watchingCommands() []*cobra.Command { return nil }
