@@ -8,42 +8,15 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// Report holds the figures of one benchmark.
-type Report struct {
-	Collective string `json:"collective"`
-	// Backend is "nccl" whenever NCCL carries data, and otherwise as [collective.Comm.Path] names it.
-	Backend string `json:"backend"`
-	// Path is the whole way that the data took, such as "fused+nccl (NET/Socket)".
-	Path    string   `json:"path"`
-	Ranks   int      `json:"ranks"`
-	Results []Result `json:"results"`
-}
-
-// Result holds the figures for one size.
-type Result struct {
-	Collective string `json:"collective"`
-	// Size is the bytes of the largest buffer, and Count the elements of one rank's block.
-	Size       int64  `json:"size"`
-	Count      int    `json:"count"`
-	Type       string `json:"type"`
-	Redop      string `json:"redop"`
-	Root       int    `json:"root"`
-	OutOfPlace Timing `json:"out_of_place"`
-	InPlace    Timing `json:"in_place"`
-}
-
-// Timing has times in microseconds and bandwidths in GB/s.
-type Timing struct {
-	// Time is the mean of calls made back to back, averaged over the ranks.
-	Time  float64 `json:"time"`
-	AlgBW float64 `json:"alg_bw"`
-	BusBW float64 `json:"bus_bw"`
-	// Wrong counts the wrong elements of all ranks. It is nil if nothing was checked.
-	Wrong *int64 `json:"nwrong"`
-	// P50 and P99 are percentiles of calls that were each waited for, on the slowest rank.
-	P50 float64 `json:"p50"`
-	P99 float64 `json:"p99"`
-}
+// The figures are defined in package job, so that a client can read them without linking CUDA.
+type (
+	// Report holds the figures of one benchmark.
+	Report = job.BenchReport
+	// Result holds the figures for one size.
+	Result = job.BenchResult
+	// Timing has times in microseconds and bandwidths in GB/s.
+	Timing = job.BenchTiming
+)
 
 const (
 	sizeColumns   = "%12v  %12v  %8v  %6v  %6v"

@@ -69,8 +69,8 @@ func (c *Client) fetchFolders(ctx context.Context, detail *wire.JobDetail, dir s
 	return paths, nil
 }
 
-// BenchReport returns the report of a benchmark that has succeeded. It decodes into a bench.Report.
-func (c *Client) BenchReport(ctx context.Context, id string) (json.RawMessage, error) {
+// BenchReport returns the report of a benchmark that has succeeded.
+func (c *Client) BenchReport(ctx context.Context, id string) (*job.BenchReport, error) {
 	detail, err := c.ended(ctx, id)
 	if err != nil {
 		return nil, err
@@ -79,7 +79,18 @@ func (c *Client) BenchReport(ctx context.Context, id string) (json.RawMessage, e
 	if err != nil {
 		return nil, err
 	}
-	return files.Get(ctx, detail.Results[0])
+	data, err := files.Get(ctx, detail.Results[0])
+	if err != nil {
+		return nil, err
+	}
+	report := new(job.BenchReport)
+	if err = json.Unmarshal(data, report); err == nil {
+		err = report.Validate()
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read the report of job %s: %w", id, err)
+	}
+	return report, nil
 }
 
 func (c *Client) ended(ctx context.Context, id string) (*wire.JobDetail, error) {

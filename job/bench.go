@@ -13,6 +13,8 @@ import (
 const (
 	// BenchAll is the Collective, or the Op, that stands for every other, one after another.
 	BenchAll = "all"
+	// BenchLinks is the Collective that measures every pair of nodes.
+	BenchLinks = "links"
 	// EveryRoot is the Root that stands for each rank in turn.
 	EveryRoot = -1
 )
