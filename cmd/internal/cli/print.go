@@ -3,10 +3,8 @@ package cli
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"os"
 	"strings"
-	"text/tabwriter"
 	"unicode"
 )
 
@@ -38,28 +36,4 @@ func listed[T any](list []T) []T {
 		return []T{}
 	}
 	return list
-}
-
-// printTable aligns rows in columns. An empty cell shows as a dash, unless it ends its row.
-func printTable(rows [][]string) error {
-	var aligned strings.Builder
-	table := tabwriter.NewWriter(&aligned, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		for i, cell := range row {
-			if cell == "" && i < len(row)-1 {
-				cell = "-"
-			}
-			fmt.Fprint(table, strings.ReplaceAll(printable(cell), "\t", " "), "\t")
-		}
-		fmt.Fprintln(table)
-	}
-	if err := table.Flush(); err != nil {
-		return err
-	}
-	for line := range strings.Lines(aligned.String()) {
-		if _, err := io.WriteString(os.Stdout, strings.TrimRight(line, " \n")+"\n"); err != nil {
-			return err
-		}
-	}
-	return nil
 }
