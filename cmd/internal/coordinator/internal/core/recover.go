@@ -11,8 +11,9 @@ import (
 // In a job that recovers in place, a failure is judged only when the attempt is over.
 // It is forgiven if a rank that went on without the failed one has succeeded.
 
-// mayRecover reports whether a failure leaves the other ranks running.
-func (j *jobState) mayRecover() bool { return j.Work.Spec.Recover && j.goal() == wire.Start }
+// mayRecover reports whether a failure leaves the other ranks running. The goal need not be Start:
+// to a new coordinator it is Reserve until all of the gang's nodes have reported.
+func (j *jobState) mayRecover() bool { return j.Work.Spec.Recover && j.goal() < wire.Stop }
 
 // mayOutlive reports whether the job goes on without a node that is lost. Ranks that had ended
 // there may have left their output behind, and nobody has gone on without them.
