@@ -1,8 +1,10 @@
 package main
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
+	"maps"
 	"os"
 	"runtime"
 	"slices"
@@ -56,7 +58,7 @@ func TestSaturatedCoresLoseNoNode(t *testing.T) {
 
 // footprint is what a process holds.
 type footprint struct {
-	resident       float64 // MiB
+	resident, peak float64 // MiB; only the peak counts the program's own pages
 	files, threads int
 }
 
@@ -65,9 +67,10 @@ func (p *process) footprint() (f footprint) {
 	status, _ := os.ReadFile(proc.proc("status"))
 	for line := range strings.Lines(string(status)) {
 		_, _ = fmt.Sscanf(line, "RssAnon: %f", &f.resident)
+		_, _ = fmt.Sscanf(line, "VmHWM: %f", &f.peak)
 		_, _ = fmt.Sscanf(line, "Threads: %d", &f.threads)
 	}
-	f.resident, f.files = f.resident/1024, len(proc.openFiles())
+	f.resident, f.peak, f.files = f.resident/1024, f.peak/1024, len(proc.openFiles())
 	return f
 }
 
@@ -102,7 +105,7 @@ func TestMemoryIsFlat(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	const samples, keptJobs = 20, 10_000
+	const samples = 20
 	history := map[string][]footprint{}
 	for i := range samples {
 		r.runJobs(c, *enduredJobs/samples)
@@ -118,17 +121,15 @@ func TestMemoryIsFlat(t *testing.T) {
 		}
 		t.Log(line)
 	}
-	// Peaks are compared, since JetStream's caches come and go.
-	peak := func(quarter []footprint) footprint {
-		return slices.MaxFunc(quarter, func(a, b footprint) int { return int(1024 * (a.resident - b.resident)) })
+	// Peaks are compared, since JetStream's caches come and go. The first fifth is the warm-up.
+	peak := func(part []footprint) footprint {
+		return slices.MaxFunc(part, func(a, b footprint) int { return cmp.Compare(a.resident, b.resident) })
 	}
-	for name, all := range history {
-		third, last := peak(all[samples/2:samples*3/4]), peak(all[samples*3/4:])
-		t.Logf("%s: at most %.1f MiB in the third quarter and %.1f in the last: %+.2f KiB a job", name, third.resident, last.resident, (last.resident-third.resident)*1024*4/float64(*enduredJobs))
-		if name == "coordinator" && *enduredJobs < 2*keptJobs {
-			t.Logf("the coordinator is not judged: it keeps %d ended jobs, so it takes -jobs %d to see it level off", keptJobs, 2*keptJobs)
-		} else if last.resident > 1.1*third.resident+2 || last.files > third.files+16 {
-			t.Errorf("%s is not flat: from %+v to %+v", name, third, last)
+	for _, name := range slices.Sorted(maps.Keys(history)) {
+		warm, later := peak(history[name][:samples/5]), peak(history[name][samples/5:])
+		t.Logf("%s: at most %.1f MiB in the first %d jobs, and %.1f MiB in the rest", name, warm.resident, *enduredJobs/5, later.resident)
+		if later.resident > 1.1*warm.resident+2 || later.files > warm.files+16 {
+			t.Errorf("%s is not flat: from %+v to %+v", name, warm, later)
 		}
 	}
 }

@@ -41,7 +41,8 @@ type Broker struct {
 
 type instance struct {
 	*server.Server
-	log *logger
+	log        *logger
+	stopPacing func()
 }
 
 // A large store takes a while to recover.
@@ -87,7 +88,7 @@ func (b *Broker) start() error {
 	}
 	log := &logger{Logger: b.config.Log}
 	natsServer.SetLogger(log, false, false)
-	b.current.Store(&instance{natsServer, log})
+	b.current.Store(&instance{natsServer, log, paceCollector()})
 	natsServer.Start()
 	// It reports a failure only to its logger, and that of the routes' port only later.
 	for deadline := time.Now().Add(startTimeout); err == nil && !natsServer.ReadyForConnections(50*time.Millisecond); {
@@ -125,6 +126,7 @@ func (b *Broker) Restart() error {
 func (b *Broker) Close() {
 	b.current.Load().Shutdown()
 	b.current.Load().WaitForShutdown()
+	b.current.Load().stopPacing()
 }
 
 const warningsPerMinute = 8
