@@ -35,12 +35,19 @@ func Unmarshal[T any](data []byte) (*T, error) {
 	if err := check(data); err != nil {
 		return nil, fmt.Errorf("decode %T: %w", value, err)
 	}
+	if err := decode(data, value); err != nil {
+		return nil, err
+	}
+	return value, nil
+}
+
+func decode[T any](data []byte, value *T) error {
 	decoder := msgpack.GetDecoder()
 	defer msgpack.PutDecoder(decoder)
 	decoder.Reset(bytes.NewReader(data))
 	decoder.SetCustomStructTag("json")
 	if err := decoder.Decode(value); err != nil {
-		return nil, fmt.Errorf("decode %T: %w", value, err)
+		return fmt.Errorf("decode %T: %w", value, err)
 	}
-	return value, nil
+	return nil
 }

@@ -2,10 +2,12 @@ package core
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
 
+	"github.com/muster-gpu/muster/internal/codec"
 	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/job"
 )
@@ -15,9 +17,28 @@ import (
 // The array's counts follow from those records, so it is not written again until it ends.
 
 type arrayState struct {
-	elements []*jobState // nil for one that is not yet a job
-	next     int         // all before it are jobs
-	unborn   int         // the number of nils
+	live        map[int]*jobState        // by offset
+	ended       []codec.Compact[outcome] // by offset; empty for one that is live, or not yet a job
+	next        int                      // all before it are jobs
+	unborn      int                      // how many are not yet jobs
+	firstFailed *job.Status
+}
+
+// size is 0 for a job that is no array.
+func (a *arrayState) size() int {
+	if a == nil {
+		return 0
+	}
+	return len(a.ended)
+}
+
+func (a *arrayState) isJob(offset int) bool { return a.live[offset] != nil || a.ended[offset] != "" }
+
+func (a *arrayState) retire(e *jobState) {
+	a.ended[e.offset] = e.shrink()
+	if delete(a.live, e.offset); len(a.live) == 0 {
+		a.live = nil // a map never gives its room back
+	}
 }
 
 // openArray prepares a job that is an array for its elements.
@@ -26,7 +47,7 @@ func (j *jobState) openArray() {
 	if array == nil {
 		return
 	}
-	j.array = &arrayState{elements: make([]*jobState, array.Count), unborn: array.Count}
+	j.array = &arrayState{ended: make([]codec.Compact[outcome], array.Count), unborn: array.Count}
 	if !j.Status.State.Ended() {
 		j.Status.Array = &job.ArrayStatus{Array: *array}
 		*j.counter(j.unbornState()) = array.Count
@@ -55,10 +76,13 @@ func (j *jobState) counter(state job.State) *int {
 	return &counts.Cancelled
 }
 
-// element returns the array's element at an offset. One that is not yet a job is made up, and not kept.
+// element returns the array's element at an offset. One that is not live is made up, and not kept.
 func (j *jobState) element(offset int) *jobState {
-	if e := j.array.elements[offset]; e != nil {
+	if e := j.array.live[offset]; e != nil {
 		return e
+	}
+	if ended := j.array.ended[offset]; ended != "" {
+		return ended.Expand().job(j.Seq)
 	}
 	of := &j.Status
 	e := &jobState{parent: j, offset: offset, env: j.env, Job: store.Job{Seq: j.Seq, Work: j.Work, Status: job.Status{
@@ -79,12 +103,12 @@ func (j *jobState) element(offset int) *jobState {
 // findElement returns the element with an id, or nil.
 func (c *Core) findElement(id string) *jobState {
 	parentID, suffix, _ := strings.Cut(id, ".")
-	parent := c.jobs[parentID]
+	parent := c.lookUp(parentID)
 	index, err := strconv.Atoi(suffix)
 	if parent == nil || parent.array == nil || err != nil || strconv.Itoa(index) != suffix {
 		return nil
 	}
-	if offset := index - parent.Status.Array.First; offset >= 0 && offset < len(parent.array.elements) {
+	if offset := index - parent.Status.Array.First; offset >= 0 && offset < parent.array.size() {
 		return parent.element(offset)
 	}
 	return nil
@@ -94,11 +118,14 @@ func (c *Core) findElement(id string) *jobState {
 func (c *Core) adopt(e *jobState) {
 	parent := e.parent
 	array := parent.array
-	if array.elements[e.offset] != nil {
+	if array.isJob(e.offset) {
 		return
 	}
-	c.jobs[e.Status.ID], array.elements[e.offset] = e, e
-	for array.next < len(array.elements) && array.elements[array.next] != nil {
+	if array.live == nil {
+		array.live = map[int]*jobState{}
+	}
+	c.jobs[e.Status.ID], array.live[e.offset] = e, e
+	for array.next < array.size() && array.isJob(array.next) {
 		array.next++
 	}
 	if array.unborn--; array.unborn == 0 && !parent.Status.State.Ended() {
@@ -128,6 +155,9 @@ func (c *Core) recount(e *jobState, was job.State) {
 	parent := e.parent
 	*parent.counter(was)--
 	*parent.counter(e.Status.State)++
+	if first := parent.array.firstFailed; e.Status.State == job.Failed && (first == nil || e.Status.Ended.Before(*first.Ended)) {
+		parent.array.firstFailed = new(e.Status)
+	}
 	status := &parent.Status
 	if started := e.Status.Started; started != nil && (status.Started == nil || started.Before(*status.Started)) {
 		status.State, status.Started, c.pending.changed[status.ID] = job.Running, started, true
@@ -153,8 +183,8 @@ func (c *Core) cancelArray(j *jobState, reason string, kill bool) {
 		c.save(j)
 	}
 	j.Status.Reason = "stopping: " + j.Cancelled
-	for _, e := range j.array.elements {
-		if e != nil && !e.Status.State.Ended() {
+	for _, e := range slices.SortedFunc(maps.Values(j.array.live), bySeq) {
+		if !e.Status.State.Ended() {
 			c.cancel(e, j.Cancelled, kill)
 		}
 	}
@@ -168,12 +198,7 @@ func (c *Core) endArrayIfOver(j *jobState) {
 	case j.Cancelled != "":
 		c.end(j, job.Cancelled, job.ExitOther, j.Cancelled)
 	case counts.Failed > 0:
-		var first *job.Status
-		for _, e := range j.array.elements {
-			if e.Status.State == job.Failed && (first == nil || e.Status.Ended.Before(*first.Ended)) {
-				first = &e.Status
-			}
-		}
+		first := j.array.firstFailed
 		j.Status.Failure = first.Failure
 		c.end(j, job.Failed, *first.ExitCode, fmt.Sprintf("%d of %d elements failed, first %s: %s", counts.Failed, counts.Count, first.ID, first.Reason))
 	case counts.Cancelled > 0:
@@ -181,12 +206,4 @@ func (c *Core) endArrayIfOver(j *jobState) {
 	default:
 		c.end(j, job.Succeeded, 0, "")
 	}
-}
-
-// elements returns nil for a job that is no array.
-func (j *jobState) elements() []*jobState {
-	if j.array == nil {
-		return nil
-	}
-	return j.array.elements
 }

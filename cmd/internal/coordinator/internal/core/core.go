@@ -19,11 +19,14 @@ type Core struct {
 	nodeTimeout time.Duration
 	now         time.Time // of the event in hand
 
+	// A job is in these until the Settle after its end, and from then on in the history.
 	jobs    map[string]*jobState
 	byNonce map[string]*jobState
-	all     []*jobState // by Seq, as is queue; without elements
+	live    []*jobState // by Seq, as is queue; without elements
 	queue   []*jobState
 	running map[string]*jobState
+
+	history history
 	lastSeq uint64
 	use     map[string]store.Use // by user, of attempts that are over
 
@@ -117,6 +120,9 @@ func (c *Core) Settle() Effects {
 	effects := p.effects
 	for _, j := range slices.SortedFunc(maps.Keys(p.savedJobs), storageOrder) {
 		effects.Jobs = append(effects.Jobs, j.record())
+		if j.Status.State.Ended() {
+			c.retire(j)
+		}
 	}
 	for _, n := range slices.SortedFunc(maps.Keys(p.savedNodes), byName) {
 		effects.Nodes = append(effects.Nodes, &n.Node)

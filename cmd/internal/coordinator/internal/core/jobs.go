@@ -4,7 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	"github.com/muster-gpu/muster/internal/store"
@@ -50,10 +50,10 @@ func (j *jobState) record() *store.Job {
 
 func (c *Core) index(j *jobState) {
 	c.jobs[j.Status.ID], c.byNonce[j.Nonce] = j, j
-	c.all = append(c.all, j)
+	c.live = append(c.live, j)
 	c.lastSeq = j.Seq
 	j.openArray()
-	j.offset = len(j.elements())
+	j.offset = j.array.size()
 	j.blocked = len(j.Work.Spec.After)+len(j.Work.Spec.AfterAny) > 0
 }
 
@@ -73,6 +73,9 @@ func (c *Core) Submit(now time.Time, submission *wire.Submission) (string, error
 	if j := c.byNonce[submission.Nonce]; j != nil {
 		return j.Status.ID, nil
 	}
+	if j := c.history.byNonce(submission.Nonce); j != nil {
+		return j.Status.ID, nil
+	}
 	if err := submission.Validate(); err != nil {
 		return "", err
 	}
@@ -86,7 +89,7 @@ func (c *Core) Submit(now time.Time, submission *wire.Submission) (string, error
 	j := &jobState{env: submission.Env, Job: store.Job{
 		Seq: c.lastSeq + 1, Nonce: submission.Nonce, Work: work,
 		Status: job.Status{
-			ID: strconv.FormatUint(c.lastSeq+1, 10), Name: work.Spec.Name, User: submission.User,
+			ID: jobID(c.lastSeq + 1), Name: work.Spec.Name, User: submission.User,
 			Kind: work.Kind(), State: job.Queued, Priority: work.Spec.Priority, TimeLimit: work.Spec.Time, Submitted: now,
 		},
 	}}
@@ -168,7 +171,10 @@ func (c *Core) lookUp(id string) *jobState {
 	if j := c.jobs[id]; j != nil {
 		return j
 	}
-	return c.findElement(id)
+	if strings.Contains(id, ".") {
+		return c.findElement(id)
+	}
+	return c.history.byID(id)
 }
 
 func (c *Core) find(id string) (*jobState, error) {

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"fmt"
 	"iter"
 	"slices"
@@ -30,8 +29,7 @@ func (c *Core) Job(id string) (*wire.JobDetail, error) {
 
 // Jobs returns a page of the jobs that filter picks.
 func (c *Core) Jobs(filter *wire.JobFilter) (*wire.JobPage, error) {
-	first, _ := slices.BinarySearchFunc(c.all, filter.From.Seq, func(j *jobState, seq uint64) int { return cmp.Compare(j.Seq, seq) })
-	jobs := c.all[first:]
+	jobs := c.jobsFrom(filter.From.Seq, filter.Ended)
 	if filter.Array != "" {
 		j, err := c.find(filter.Array)
 		if err != nil {
@@ -40,10 +38,10 @@ func (c *Core) Jobs(filter *wire.JobFilter) (*wire.JobPage, error) {
 		if j.array == nil {
 			return nil, &job.InvalidError{Err: fmt.Errorf("job %s is not an array; `muster status %[1]s` shows it", filter.Array)}
 		}
-		jobs = []*jobState{j}
+		jobs = slices.Values([]*jobState{j})
 	}
 	page, room := &wire.JobPage{Now: c.now}, pageBudget
-	for _, j := range jobs {
+	for j := range jobs {
 		for row, status := range j.rows(filter) {
 			if room <= 0 {
 				page.Next = wire.Cursor{Seq: j.Seq, Row: row}
@@ -69,7 +67,10 @@ func (j *jobState) rows(filter *wire.JobFilter) iter.Seq2[int, *job.Status] {
 		if !picks(&j.Status) || row == 0 && filter.Array == "" && !yield(0, &j.Status) || !filter.Elements && filter.Array == "" {
 			return
 		}
-		for row = max(row, 1); row <= len(j.elements()); row++ {
+		for row = max(row, 1); row <= j.array.size(); row++ {
+			if !filter.Ended && j.array.ended[row-1] != "" {
+				continue // without the cost of expanding it
+			}
 			if status := &j.element(row - 1).Status; picks(status) && !yield(row, status) {
 				return
 			}

@@ -34,7 +34,7 @@ func New(state *store.State, nodeTimeout time.Duration, now time.Time) *Core {
 			}
 		}
 	}
-	for _, j := range c.all {
+	for _, j := range c.live {
 		if j.array != nil && j.Cancelled != "" && !j.Status.State.Ended() {
 			c.cancelArray(j, j.Cancelled, false)
 		} else if j.array != nil {
@@ -71,11 +71,14 @@ func (c *Core) load(state *store.State) {
 		}
 	}
 	slices.SortFunc(jobs, bySeq)
+	c.live = slices.DeleteFunc(c.live, func(j *jobState) bool { return j.Status.State.Ended() }) // at once, and not one by one
 	for _, j := range jobs {
 		if j.Use.Amount > 0 {
 			c.use[j.Status.User] = addUse(c.use[j.Status.User], j.Use)
 		}
 		switch {
+		case j.Status.State.Ended():
+			c.retire(j)
 		case j.Attempt != nil:
 			c.running[j.Status.ID] = j
 		case j.array == nil && j.Status.State == job.Queued, j.array != nil && j.array.unborn > 0 && j.unbornState() == job.Queued:
@@ -86,7 +89,7 @@ func (c *Core) load(state *store.State) {
 
 func (c *Core) eraseStrayEnvs(envs map[string][]string) {
 	for _, id := range slices.Sorted(maps.Keys(envs)) {
-		if j := c.jobs[id]; j == nil || j.Status.State.Ended() {
+		if c.jobs[id] == nil {
 			c.pending.effects.EraseEnvs = append(c.pending.effects.EraseEnvs, id)
 		}
 		// A crash may have left an environment with no job. A new job with that id would lose its own to the erasure.

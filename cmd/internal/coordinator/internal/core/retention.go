@@ -16,8 +16,8 @@ const (
 
 // sweepIsDue does not wait the interval out when short jobs pile up, since a minute of them can double the history.
 func (c *Core) sweepIsDue() bool {
-	since, ended := c.now.Sub(c.lastSweep), len(c.all)-len(c.queue)-len(c.running)
-	return since >= sweepInterval || since >= time.Second && ended > maxEndedJobs+maxEndedJobs/20
+	since := c.now.Sub(c.lastSweep)
+	return since >= sweepInterval || since >= time.Second && len(c.history) > maxEndedJobs+maxEndedJobs/20
 }
 
 // sweep forgets what is no longer of use. A drained node is kept, so that it is still drained when it comes back.
@@ -34,32 +34,24 @@ func (c *Core) sweep() {
 }
 
 func (c *Core) forgetOldJobs() {
-	if len(c.all) == 0 {
+	if len(c.history) == 0 {
 		return
 	}
-	jobs, elements := 0, 0
-	for _, j := range c.all {
-		if j.Status.State.Ended() {
-			jobs, elements = jobs+1, elements+len(j.elements())
-		}
+	jobs, elements := len(c.history), 0
+	for i := range c.history {
+		elements += c.history[i].array.size()
 	}
-	newest := c.all[len(c.all)-1] // stays, since the next id follows from it
-	c.all = slices.DeleteFunc(c.all, func(j *jobState) bool {
-		if !j.Status.State.Ended() || j == newest || c.pending.savedJobs[j] {
+	newest := c.history[jobs-1].seq // stays, since the next id follows from it
+	if len(c.live) > 0 {
+		newest = max(newest, c.live[len(c.live)-1].Seq)
+	}
+	c.history = slices.DeleteFunc(c.history, func(p pastJob) bool {
+		fits := jobs <= maxEndedJobs && (p.array == nil || elements <= maxEndedElements)
+		if p.seq == newest || fits && c.now.Sub(time.Unix(p.ended, 0)) < store.Retention {
 			return false
 		}
-		if jobs <= maxEndedJobs && (j.array == nil || elements <= maxEndedElements) && c.now.Sub(*j.Status.Ended) < store.Retention {
-			return false
-		}
-		jobs, elements = jobs-1, elements-len(j.elements())
-		for _, e := range j.elements() {
-			if e != nil {
-				delete(c.jobs, e.Status.ID)
-			}
-		}
-		delete(c.jobs, j.Status.ID)
-		delete(c.byNonce, j.Nonce)
-		c.pending.effects.ForgetJobs = append(c.pending.effects.ForgetJobs, j.Status.ID)
+		jobs, elements = jobs-1, elements-p.array.size()
+		c.pending.effects.ForgetJobs = append(c.pending.effects.ForgetJobs, jobID(p.seq))
 		return true
 	})
 }

@@ -21,7 +21,7 @@ func TestAFloodOfShortJobsIsForgottenAsItComes(t *testing.T) {
 		}
 	}
 	w.core.Settle()
-	if w.tick(time.Second); len(w.core.all) != maxEndedJobs {
-		t.Errorf("%d jobs are kept", len(w.core.all))
+	if w.tick(time.Second); len(w.core.history) != maxEndedJobs {
+		t.Errorf("%d jobs are kept", len(w.core.history))
 	}
 }

@@ -4,27 +4,29 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"runtime/debug"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
+	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
 
-var seeds = flag.Uint64("seeds", 40, "how many seeds TestSimulation runs")
+var (
+	seeds     = flag.Uint64("seeds", 100, "how many seeds TestSimulation runs")
+	firstSeed = flag.Uint64("first-seed", 0, "the seed that it begins with")
+)
 
 // TestSimulation loses, repeats and delays messages, and crashes nodes and the coordinator, the
-// latter also between two writes. A failure replays with -run 'TestSimulation/^SEED$'.
+// latter also between two writes. A failure replays with -run Simulation -first-seed SEED -seeds 1.
 func TestSimulation(t *testing.T) {
-	// These once overcommitted a node, through a crash between the writes of a requeued job and of the next on its node.
-	all := []uint64{1630, 1773}
-	for seed := range *seeds {
-		all = append(all, seed)
-	}
-	for _, seed := range all {
+	defer debug.SetGCPercent(debug.SetGCPercent(1000)) // its heap is tiny, and all garbage
+	for seed := *firstSeed; seed < *firstSeed+*seeds; seed++ {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
-			s := simulation{world: newWorld(t, "a", "b", "c"), random: rand.New(rand.NewPCG(seed, 0)), ended: map[string]job.State{}}
+			s := simulation{world: newWorld(t, "a", "b", "c"), random: rand.New(rand.NewPCG(seed, 0)), ended: map[string]job.State{}, forgiven: map[attemptRank]bool{}}
 			for range 1000 {
 				s.step()
 			}
@@ -40,6 +42,13 @@ type simulation struct {
 	submissions  []*wire.Submission // not yet acknowledged
 	acknowledged []string
 	ended        map[string]job.State
+	forgiven     map[attemptRank]bool // by a rank that went on without it, and succeeded
+	checked      *Core                // the coordinator that the last check saw
+}
+
+type attemptRank struct {
+	job           string
+	attempt, rank int
 }
 
 // take picks a message, mostly an old one. Now and then it stays, to come again.
@@ -73,7 +82,7 @@ func (s *simulation) step() {
 	case roll < 85:
 		s.tick(time.Duration(s.random.IntN(800)) * time.Millisecond)
 	case roll < 91:
-		n.finishAll([]wire.RankExit{succeeds, succeeds, succeeds, exits1, killed}[s.random.IntN(5)])
+		s.endRanks(n)
 	case roll < 95:
 		acknowledge = s.trySubmit()
 	default:
@@ -91,11 +100,52 @@ func (s *simulation) step() {
 	}
 }
 
+// endRanks ends all of a node's ranks, or kills one of each attempt.
+func (s *simulation) endRanks(n *modelNode) {
+	switch roll := s.random.IntN(7); roll {
+	case 0, 1, 2:
+		s.succeed(n)
+	case 3:
+		n.finishAll(exits1)
+	case 4:
+		n.finishAll(killed)
+	default:
+		for _, a := range n.attempts {
+			if a.Phase != wire.Started {
+				continue
+			}
+			if rank := &a.Ranks[s.random.IntN(len(a.Ranks))]; rank.Exit == nil {
+				rank.Exit = new(killed)
+			}
+			if !slices.ContainsFunc(a.Ranks, func(rank wire.RankReport) bool { return rank.Exit == nil }) {
+				a.Phase = wire.Done
+			}
+		}
+	}
+}
+
+// succeed ends a node's ranks well. Mostly they have gone on without the peers that they know to be dead.
+func (s *simulation) succeed(n *modelNode) {
+	for _, a := range n.attempts {
+		if a.Phase != wire.Started {
+			continue
+		}
+		exit := succeeds
+		for _, peer := range a.ended {
+			if peer.Cause != "" && s.random.IntN(8) > 0 {
+				exit.Dropped = append(exit.Dropped, peer.Rank)
+				s.forgiven[attemptRank{a.ID.Job, a.ID.Number, peer.Rank}] = true
+			}
+		}
+		a.finish(exit)
+	}
+}
+
 func (s *simulation) someSubmission() *wire.Submission {
 	oneIn := func(n int) bool { return s.random.IntN(n) == 0 }
 	spec := job.Spec{
 		Nodes: 1 + s.random.IntN(3), ProcsPerNode: 1 + s.random.IntN(2), MaxRestarts: s.random.IntN(2),
-		NoRequeue: oneIn(4), WaitForNodes: true, Priority: s.random.IntN(2), Preemptible: oneIn(2),
+		NoRequeue: oneIn(4), WaitForNodes: true, Priority: s.random.IntN(2), Preemptible: oneIn(2), Recover: oneIn(3),
 		Time: time.Duration(s.random.IntN(3)) * 4 * time.Second,
 	}
 	if oneIn(4) {
@@ -161,33 +211,78 @@ func (s *simulation) fault(n *modelNode) {
 	}
 }
 
+// check looks at what the last step has changed. A new coordinator may have changed anything.
 func (s *simulation) check() {
-	if most := len(s.acknowledged) + len(s.submissions); len(s.core.all) > most {
-		s.t.Fatalf("%d submissions made %d jobs", most, len(s.core.all))
+	changed := slices.Compact(slices.Sorted(slices.Values(s.changed)))
+	if s.changed = nil; s.checked != s.core {
+		s.checkAll()
+		return
+	}
+	for _, id := range changed {
+		s.checkJob(s.status(id))
+		if array, _, isElement := strings.Cut(id, "."); isElement {
+			s.checkJob(s.status(array))
+		}
+	}
+	s.checkCluster()
+}
+
+func (s *simulation) checkAll() {
+	s.checked = s.core
+	listed := map[string]bool{}
+	for _, status := range s.list(wire.JobFilter{Ended: true, Elements: true}) {
+		listed[status.ID] = true
+		s.checkJob(status)
 	}
 	for _, id := range s.acknowledged {
-		s.checkArray(s.status(id))
+		if !listed[id] {
+			s.t.Fatalf("job %s is lost", id)
+		}
 	}
-	for id, j := range s.core.jobs {
-		status := j.Status
-		if j.Attempt != nil {
-			s.checkStart(j)
-		}
-		if was, over := s.ended[id]; over && status.State != was {
-			s.t.Fatalf("job %s had %s, and is now %s", id, was, status.State)
-		}
-		if status.State.Ended() {
-			s.ended[id] = status.State
-		}
-		for _, rank := range status.Ranks {
-			if status.State == job.Succeeded && (rank.ExitCode == nil || *rank.ExitCode != 0) {
-				s.t.Fatalf("job %s succeeded without rank %d", id, rank.Rank)
+	s.checkCluster()
+}
+
+func (s *simulation) checkCluster() {
+	if most, made := len(s.acknowledged)+len(s.submissions), len(s.core.live)+len(s.core.history); made > most {
+		s.t.Fatalf("%d submissions made %d jobs", most, made)
+	}
+	reserved := map[string]int{}
+	for _, j := range s.core.running {
+		for _, member := range j.Attempt.Gang {
+			if slices.Contains(j.Attempt.Lost, member.Boot) {
+				continue
+			}
+			name := member.Grant.Node
+			if reserved[name] += member.Grant.CPUs; reserved[name] > modelCPUs {
+				s.t.Fatalf("node %s is overcommitted: %+v", name, s.core.Nodes())
 			}
 		}
+		s.checkStart(j)
+		if verdict := j.Attempt.Verdict; j.Work.Spec.Recover && verdict != nil && verdict.Blame == store.BlameJob {
+			s.t.Fatalf("job %s could recover, and is stopped for %s", j.Status.ID, verdict)
+		}
 	}
-	for _, node := range s.core.Nodes().Nodes {
-		if node.CPUsReserved > node.CPUs {
-			s.t.Fatalf("node %s is overcommitted: %+v", node.Name, node)
+}
+
+func (s *simulation) checkJob(status job.Status) {
+	id := status.ID
+	if was, over := s.ended[id]; over && status.State != was {
+		s.t.Fatalf("job %s had %s, and is now %s", id, was, status.State)
+	}
+	if status.State.Ended() {
+		s.ended[id] = status.State
+	}
+	s.checkArray(status)
+	if status.State != job.Succeeded {
+		return
+	}
+	array, _, _ := strings.Cut(id, ".")
+	for _, rank := range status.Ranks {
+		if rank.ExitCode != nil && *rank.ExitCode == 0 {
+			continue
+		}
+		if !s.jobs[array].read(s.t).Work.Spec.Recover || !s.forgiven[attemptRank{id, status.Attempt, rank.Rank}] {
+			s.t.Fatalf("job %s succeeded without rank %d", id, rank.Rank)
 		}
 	}
 }
@@ -232,7 +327,7 @@ func (s *simulation) heal() {
 		for _, n := range s.nodes {
 			n.cutOff = false
 			_ = s.core.Drain(s.now, &wire.Drainage{Node: n.name, User: "alice", Undo: true}) // it may not have joined yet
-			n.finishAll(succeeds)
+			s.succeed(n)
 		}
 		s.pass(wire.ReportInterval)
 		s.check()
@@ -240,6 +335,7 @@ func (s *simulation) heal() {
 			break
 		}
 	}
+	s.checkAll()
 	if live := s.list(wire.JobFilter{}); len(live) > 0 {
 		s.t.Fatalf("these jobs never end: %+v", live)
 	}
@@ -257,7 +353,7 @@ func (s *simulation) heal() {
 // with none. A gang that comes among them must start once the jobs that it found running have ended.
 func TestAGangIsNotStarved(t *testing.T) {
 	const longest = 5 * time.Second
-	for seed := range *seeds / 2 {
+	for seed := range *seeds / 5 {
 		t.Run(fmt.Sprint(seed), func(t *testing.T) {
 			w, random := newWorld(t, "a", "b", "c"), rand.New(rand.NewPCG(seed, 1))
 			runs := map[string]time.Duration{}

@@ -16,7 +16,10 @@ import (
 	"github.com/muster-gpu/muster/scheduler"
 )
 
-const testTimeout = 5 * time.Second
+const (
+	testTimeout = 5 * time.Second
+	modelCPUs   = 2
+)
 
 // world is a core with a disk, a clock and model nodes. Tests decide which messages arrive.
 type world struct {
@@ -24,7 +27,7 @@ type world struct {
 	now   time.Time
 	core  *Core
 	term  uint64
-	jobs  map[string]*store.Job
+	jobs  map[string]*diskRecord
 	saved map[string]*store.Node
 	envs  map[string][]string
 
@@ -34,11 +37,13 @@ type world struct {
 	nonces int
 	starts map[string]int // by attempt and node
 	writes int
+
+	changed []string // since the simulation last checked
 }
 
 func newWorld(t testing.TB, names ...string) *world {
 	w := &world{
-		t: t, now: time.Unix(1e9, 0), jobs: map[string]*store.Job{}, saved: map[string]*store.Node{}, envs: map[string][]string{},
+		t: t, now: time.Unix(1e9, 0), jobs: map[string]*diskRecord{}, saved: map[string]*store.Node{}, envs: map[string][]string{},
 		nodes: map[string]*modelNode{}, starts: map[string]int{},
 	}
 	w.restartCoordinator()
@@ -49,7 +54,7 @@ func newWorld(t testing.TB, names ...string) *world {
 	return w
 }
 
-// copyOf sends a value through the codec, as the disk and the network do.
+// copyOf sends a value through the codec, as the disk does.
 func copyOf[T any](t testing.TB, value *T) *T {
 	data, err := codec.Marshal(value)
 	if err == nil {
@@ -61,11 +66,39 @@ func copyOf[T any](t testing.TB, value *T) *T {
 	return value
 }
 
+// diskRecord is a stored job. One that has ended is decoded only once, since nothing changes it.
+type diskRecord struct {
+	data  []byte
+	ended *store.Job
+}
+
+func writeRecord(t testing.TB, j *store.Job) *diskRecord {
+	data, err := codec.Marshal(j)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return &diskRecord{data: data}
+}
+
+func (r *diskRecord) read(t testing.TB) *store.Job {
+	if r.ended != nil {
+		return r.ended
+	}
+	j, err := codec.Unmarshal[store.Job](r.data)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if j.Status.State.Ended() {
+		r.ended = j
+	}
+	return j
+}
+
 func (w *world) restartCoordinator() {
 	w.term++
 	state := &store.State{Term: w.term, Envs: maps.Clone(w.envs)}
 	for _, j := range w.jobs {
-		state.Jobs = append(state.Jobs, copyOf(w.t, j))
+		state.Jobs = append(state.Jobs, j.read(w.t))
 	}
 	slices.SortFunc(state.Jobs, func(a, b *store.Job) int { return int(a.Seq) - int(b.Seq) })
 	state.Nodes = slices.Collect(maps.Values(w.saved))
@@ -85,7 +118,7 @@ func (w *world) settle(writes int) (survived bool) {
 		steps = append(steps, func() { w.saved[n.Node.Name] = copyOf(w.t, n) })
 	}
 	for _, j := range effects.Jobs {
-		steps = append(steps, func() { w.jobs[j.Status.ID] = copyOf(w.t, j) })
+		steps = append(steps, func() { w.jobs[j.Status.ID] = writeRecord(w.t, j) })
 	}
 	for _, step := range steps[:min(writes, len(steps))] {
 		step()
@@ -95,22 +128,23 @@ func (w *world) settle(writes int) (survived bool) {
 		w.restartCoordinator()
 		return false
 	}
-	for _, delivery := range effects.Orders {
-		w.orders = append(w.orders, *copyOf(w.t, &delivery))
-	}
+	w.changed = append(w.changed, effects.Changed...)
+	w.orders = append(w.orders, effects.Orders...) // what they share with the core is only ever appended to
 	for _, id := range effects.EraseEnvs {
 		delete(w.envs, id)
 	}
 	for _, id := range effects.ForgetJobs {
-		maps.DeleteFunc(w.jobs, func(other string, _ *store.Job) bool { return other == id || strings.HasPrefix(other, id+".") })
+		maps.DeleteFunc(w.jobs, func(other string, _ *diskRecord) bool { return other == id || strings.HasPrefix(other, id+".") })
 	}
 	return true
 }
 
 func (w *world) sortedNodes() (nodes []*modelNode) {
-	for _, name := range slices.Sorted(maps.Keys(w.nodes)) {
-		nodes = append(nodes, w.nodes[name])
+	nodes = make([]*modelNode, 0, len(w.nodes))
+	for _, n := range w.nodes {
+		nodes = append(nodes, n)
 	}
+	slices.SortFunc(nodes, func(a, b *modelNode) int { return strings.Compare(a.name, b.name) })
 	return nodes
 }
 
@@ -215,6 +249,7 @@ type modelAttempt struct {
 	member   wire.Member
 	command  []string
 	stopping bool
+	ended    []wire.EndedRank // as last heard
 }
 
 func (w *world) boot(name string) *modelNode {
@@ -224,16 +259,18 @@ func (w *world) boot(name string) *modelNode {
 }
 
 func (n *modelNode) offer() job.Node {
-	return job.Node{Name: n.name, State: job.NodeReady, CPUs: 2, Devices: []job.Device{{Kind: job.CPU, MemoryBudget: 1 << 30, Unhealthy: n.unhealthy}}}
+	return job.Node{Name: n.name, State: job.NodeReady, CPUs: modelCPUs, Devices: []job.Device{{Kind: job.CPU, MemoryBudget: 1 << 30, Unhealthy: n.unhealthy}}}
 }
 
 func (n *modelNode) report() *wire.Report {
 	n.seq++
 	report := &wire.Report{ID: n.id, Boot: n.boot, Born: n.born, Seq: n.seq, Node: n.offer(), Leaving: n.leaving}
 	for _, a := range n.attempts {
-		report.Attempts = append(report.Attempts, a.AttemptReport)
+		attempt := a.AttemptReport
+		attempt.Ranks = slices.Clone(a.Ranks)
+		report.Attempts = append(report.Attempts, attempt)
 	}
-	return copyOf(n.w.t, report)
+	return report
 }
 
 func (n *modelNode) obey(orders *wire.Orders) {
@@ -253,6 +290,7 @@ func (n *modelNode) obey(orders *wire.Orders) {
 			at, n.attempts = len(n.attempts), append(n.attempts, n.accept(&order))
 		}
 		if at >= 0 {
+			n.attempts[at].ended = order.Ended
 			n.follow(n.attempts[at], order.Goal)
 		}
 	}
