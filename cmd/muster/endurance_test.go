@@ -105,7 +105,7 @@ func TestMemoryIsFlat(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer c.Close()
-	const samples = 20
+	const samples = 100
 	history := map[string][]footprint{}
 	for i := range samples {
 		r.runJobs(c, *enduredJobs/samples)
@@ -119,19 +119,30 @@ func TestMemoryIsFlat(t *testing.T) {
 			history[name] = append(history[name], f)
 			line += fmt.Sprintf("   %s: %5.1f MiB, %2d files, %2d threads", name, f.resident, f.files, f.threads)
 		}
-		t.Log(line)
-	}
-	// Peaks are compared, since JetStream's caches come and go. The first fifth is the warm-up.
-	peak := func(part []footprint) footprint {
-		return slices.MaxFunc(part, func(a, b footprint) int { return cmp.Compare(a.resident, b.resident) })
-	}
-	for _, name := range slices.Sorted(maps.Keys(history)) {
-		warm, later := peak(history[name][:samples/5]), peak(history[name][samples/5:])
-		t.Logf("%s: at most %.1f MiB in the first %d jobs, and %.1f MiB in the rest", name, warm.resident, *enduredJobs/5, later.resident)
-		if later.resident > 1.1*warm.resident+2 || later.files > warm.files+16 {
-			t.Errorf("%s is not flat: from %+v to %+v", name, warm, later)
+		if (i+1)%5 == 0 {
+			t.Log(line)
 		}
 	}
+	// Means are compared, since JetStream's caches come and go. The first tenth is the warm-up.
+	for _, name := range slices.Sorted(maps.Keys(history)) {
+		all := history[name]
+		early, late := meanFootprint(all[samples/10:samples*3/10]), meanFootprint(all[samples*8/10:])
+		largest := slices.MaxFunc(all, func(a, b footprint) int { return cmp.Compare(a.resident, b.resident) })
+		t.Logf("%s: %.1f MiB over jobs %d to %d, %.1f MiB over the last %d, and at most %.1f MiB",
+			name, early.resident, *enduredJobs/10, *enduredJobs*3/10, late.resident, *enduredJobs/5, largest.resident)
+		if late.resident > 1.1*early.resident+2 || late.files > early.files+16 {
+			t.Errorf("%s is not flat: from %+v to %+v", name, early, late)
+		}
+	}
+}
+
+func meanFootprint(samples []footprint) (mean footprint) {
+	for _, f := range samples {
+		mean.resident += f.resident / float64(len(samples))
+		mean.files += f.files
+	}
+	mean.files /= len(samples)
+	return mean
 }
 
 // token returns the one that the rig's commands get.
