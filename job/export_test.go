@@ -1,0 +1,16 @@
+package job
+
+// What the schema's tests share with this package's own. They stand outside it because they import package plan.
+var (
+	BrokenFiles = brokenFiles
+	KernelFile  = kernelFile
+	ParseFile   = parseFile
+)
+
+// KernelKeys lists the keys of a job file that make it a kernel job.
+func KernelKeys() (names []string) {
+	for _, key := range new(Kernel).keys() {
+		names = append(names, key.name)
+	}
+	return names
+}
