@@ -37,17 +37,28 @@ func Find(kind, name string, known []string) (int, error) {
 	return -1, fmt.Errorf("unknown %s %q; %s", kind, name, Suggest(name, known))
 }
 
-// Suggest offers the known name that is nearest to name, or else lists them.
-func Suggest(name string, known []string) string {
-	typed := []rune(fold(name))
-	nearest, least := "", min(len(typed)/3+1, len(typed)-1, 3)+1
+// Nearest returns the known name that name is most likely a typo of, or the start of.
+func Nearest(name string, known []string) (nearest string, found bool) {
+	const shortestStart, costOfStart = 3, 1.5 // likelier than two slips, and less likely than one
+	folded := fold(name)
+	typed := []rune(folded)
+	least := float64(min(len(typed)/3+1, len(typed)-1, 3) + 1)
 	for _, candidate := range known {
-		if d := distance(typed, []rune(fold(candidate))); d < least {
-			nearest, least = candidate, d
+		cost := float64(distance(typed, []rune(fold(candidate))))
+		if len(typed) >= shortestStart && strings.HasPrefix(fold(candidate), folded) {
+			cost = min(cost, costOfStart)
+		}
+		if cost < least {
+			nearest, least = candidate, cost
 		}
 	}
-	switch {
-	case nearest != "":
+	return nearest, nearest != ""
+}
+
+// Suggest offers the known name that is nearest to name, or else lists them.
+func Suggest(name string, known []string) string {
+	switch nearest, found := Nearest(name, known); {
+	case found:
 		return fmt.Sprintf("did you mean %q?", nearest)
 	case len(known) == 0:
 		return "there are none"
@@ -66,20 +77,24 @@ func fold(name string) string {
 	}, name)
 }
 
-// distance counts the insertions, deletions and replacements that turn a into b.
+// distance counts the insertions, deletions, replacements and swaps of neighbours that turn a into b.
 func distance(a, b []rune) int {
-	row := make([]int, len(b)+1)
+	older, above, row := make([]int, len(b)+1), make([]int, len(b)+1), make([]int, len(b)+1)
 	for j := range row {
 		row[j] = j
 	}
 	for i := range a {
-		diagonal := row[0]
+		older, above, row = above, row, older
 		row[0] = i + 1
 		for j := range b {
+			cost := above[j]
 			if a[i] != b[j] {
-				diagonal++
+				cost++
 			}
-			diagonal, row[j+1] = row[j+1], min(diagonal, row[j]+1, row[j+1]+1)
+			if i > 0 && j > 0 && a[i] == b[j-1] && a[i-1] == b[j] {
+				cost = min(cost, older[j-1]+1)
+			}
+			row[j+1] = min(cost, row[j]+1, above[j+1]+1)
 		}
 	}
 	return row[len(b)]

@@ -12,6 +12,7 @@ func TestFind(t *testing.T) {
 		"rate":        "2 <nil>",
 		"RATE":        `-1 unknown key "RATE"; did you mean "Rate"?`,
 		"gird":        `-1 unknown key "gird"; did you mean "grid"?`,
+		"max":         `-1 unknown key "max"; did you mean "max_restarts"?`,
 		"x":           `-1 unknown key "x"; use one of max_restarts, Rate, rate, grid`,
 	} {
 		if got := fmt.Sprint(Find("key", name, known)); got != want {

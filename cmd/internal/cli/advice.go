@@ -3,9 +3,11 @@ package cli
 import (
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/internal/naming"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -15,7 +17,7 @@ const advicePatience = 2 * time.Second
 func advise(ctx context.Context, c *client.Client, spec *job.Spec) {
 	named := slices.Concat(spec.NodeList, spec.Exclude)
 	silentOnGPUs := len(spec.Command) > 0 && !spec.NeedsGPU() && spec.GPUsPerNode == nil
-	if len(named) == 0 && !silentOnGPUs {
+	if len(named)+len(spec.On) == 0 && !silentOnGPUs {
 		return
 	}
 	quick, cancel := context.WithTimeout(ctx, advicePatience)
@@ -24,15 +26,43 @@ func advise(ctx context.Context, c *client.Client, spec *job.Spec) {
 	if err != nil {
 		return // the submission will say what is wrong
 	}
-	for _, name := range named {
-		if !slices.ContainsFunc(nodes, func(node job.Node) bool { return node.Name == name }) {
-			say("the cluster has no node %s; `muster nodes` lists them", name)
-		}
-	}
+	pointOutUnknown("node", named, nodeNames(nodes))
+	pointOutUnknown("node with", labelPairs(spec.On), nodeLabels(nodes))
 	hasGPU := func(node job.Node) bool {
 		return slices.ContainsFunc(node.Devices, func(device job.Device) bool { return device.Kind == job.GPU })
 	}
 	if silentOnGPUs && slices.ContainsFunc(nodes, hasGPU) {
 		say("this job asks for no GPU and will see none; add --gpus-per-node N to get some, or 0 to be rid of this line")
 	}
+}
+
+func pointOutUnknown(kind string, given, known []string) {
+	for _, name := range given {
+		if !slices.Contains(known, name) {
+			say("the cluster has no %s %s; %s", kind, name, naming.Suggest(name, known))
+		}
+	}
+}
+
+func nodeNames(nodes []job.Node) (names []string) {
+	for _, node := range nodes {
+		names = append(names, node.Name)
+	}
+	return names
+}
+
+// nodeLabels lists each LABEL=VALUE that any node has.
+func nodeLabels(nodes []job.Node) (pairs []string) {
+	for _, node := range nodes {
+		pairs = append(pairs, labelPairs(node.Labels)...)
+	}
+	slices.Sort(pairs)
+	return slices.Compact(pairs)
+}
+
+func labelPairs(labels job.Labels) []string {
+	if len(labels) == 0 {
+		return nil
+	}
+	return strings.Split(labels.String(), ",")
 }

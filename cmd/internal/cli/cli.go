@@ -18,14 +18,26 @@ import (
 const exitUsage = 2
 
 // Muster runs the muster command, and returns its exit code.
-func Muster() int {
+func Muster() int { return execute(musterCommand()) }
+
+func musterCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:   "muster",
+		Use:   "muster COMMAND",
 		Short: "Muster turns a handful of GPU hosts into one machine",
 		Example: `  muster example kmeans && muster run --local 2 -f kmeans/job.yaml
   muster coordinator                    # on one host
   muster node --join head               # on every host
   muster run -N 2 --gpus-per-node 8 -- python train.py`,
+		Args: verbArgument,
+		RunE: func(root *cobra.Command, args []string) error {
+			if slices.Contains(args, "--version") {
+				return printVersion(false)
+			}
+			return root.Help()
+		},
+		// So that a mistyped verb is reported before its flags are.
+		DisableFlagParsing:    true,
+		DisableFlagsInUseLine: true,
 	}
 	for _, group := range []struct {
 		title string
@@ -33,7 +45,7 @@ func Muster() int {
 	}{
 		{"Jobs:", slices.Concat(
 			[]*cobra.Command{runCommand(), jobsCommand(), statusCommand(), logsCommand(), waitCommand(), fetchCommand(), cancelCommand()},
-			launcherCommands(), []*cobra.Command{benchCommand(), exampleCommand()},
+			launcherCommands(), []*cobra.Command{benchCommand(), exampleCommand(), schemaCommand()},
 		)},
 		{"Cluster:", []*cobra.Command{coordinatorCommand(), nodeCommand(), nodesCommand(), drainCommand(), undrainCommand(), loginCommand(), backupCommand(), restoreCommand()}},
 		{"Insight:", slices.Concat(watchingCommands(), checkingCommands())},
@@ -46,8 +58,10 @@ func Muster() int {
 			root.AddCommand(verb)
 		}
 	}
-	root.AddCommand(versionCommand())
-	return execute(root)
+	help := helpCommand()
+	root.SetHelpCommand(help)
+	root.AddCommand(versionCommand(), completionCommand(), help)
+	return root
 }
 
 // Node runs `muster node` as a program of its own.
@@ -68,14 +82,25 @@ func usageErrorf(format string, args ...any) error {
 	return &job.InvalidError{Err: fmt.Errorf(format, args...)}
 }
 
-func execute(root *cobra.Command) int {
-	node.RunIfChild()
+// configure gives root and all its verbs the same manners.
+func configure(root *cobra.Command) {
 	cobra.EnableCommandSorting = false
+	root.CompletionOptions.DisableDefaultCmd = true
+	root.SetFlagErrorFunc(explainFlagError)
+	root.SetHelpFunc(showHelp)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// torchrun takes its flags in both spellings, and job files use the other one.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {
 		return pflag.NormalizedName(strings.ReplaceAll(name, "_", "-"))
 	})
+}
+
+func execute(root *cobra.Command) int {
+	node.RunIfChild()
+	configure(root)
+	if len(os.Args) > 1 && strings.HasPrefix(os.Args[1], cobra.ShellCompRequestCmd) {
+		addCompletions(root)
+	}
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 

@@ -29,8 +29,15 @@ func givenToken(fromFile cluster.Token) (cluster.Token, error) {
 	return token, nil
 }
 
+// addrFlag holds the whole Config, so that completion can ask the cluster that the command line names.
+type addrFlag struct{ config *client.Config }
+
+func (f addrFlag) Set(text string) error { f.config.Addr = text; return nil }
+func (f addrFlag) Type() string          { return "string" }
+func (f addrFlag) String() string        { return f.config.Addr }
+
 func registerCluster(flags *pflag.FlagSet, config *client.Config) {
-	flags.StringVar(&config.Addr, "addr", "", "the coordinator's `HOST:PORT`, not MUSTER_ADDR's")
+	flags.Var(addrFlag{config}, "addr", "the coordinator's `HOST:PORT`, not MUSTER_ADDR's")
 	registerTokenFile(flags, &config.Token)
 }
 

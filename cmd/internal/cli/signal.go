@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/internal/naming"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -54,10 +55,21 @@ func parseSignal(text string) (syscall.Signal, error) {
 	if number, err := strconv.Atoi(text); err == nil && number > 0 && number <= lastSignal {
 		return syscall.Signal(number), nil
 	}
-	if signal := unix.SignalNum("SIG" + strings.TrimPrefix(strings.ToUpper(text), "SIG")); signal != 0 {
+	name := strings.TrimPrefix(strings.ToUpper(text), "SIG")
+	if signal := unix.SignalNum("SIG" + name); signal != 0 {
 		return signal, nil
 	}
+	if nearest, found := naming.Nearest(name, signalNames()); found {
+		return 0, usageErrorf("%q is not a signal; did you mean %q?", text, nearest)
+	}
 	return 0, usageErrorf("%q is not a signal; give a name such as USR1 or TERM, or a number", text)
+}
+
+func signalNames() (names []string) {
+	for signal := unix.SIGHUP; signal <= unix.SIGSYS; signal++ {
+		names = append(names, strings.TrimPrefix(unix.SignalName(signal), "SIG"))
+	}
+	return names
 }
 
 // ownJob guards against a mistyped id. As with cancel, it is advice and not access control.
