@@ -1,11 +1,14 @@
 // Package bench measures collectives by the method of nccl-tests, and checks their results.
+// It also measures the links between nodes, and compares a report with an earlier one.
 package bench
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
 	"iter"
+	"os"
 	"slices"
 	"strings"
 
@@ -20,6 +23,7 @@ type runner struct {
 	config      job.Bench
 	op          collective.Op
 	rank, ranks int
+	nodes       []string // of each rank
 	comm        *collective.Comm
 	// calls is comm, or a view of it that only enqueues.
 	calls    *collective.Comm
@@ -29,6 +33,10 @@ type runner struct {
 // Run is called by every rank of a job, and uses the rank's device. Rank 0 writes a table as it
 // goes, and returns the Report; other ranks return nil. A wrong element is an error on every rank.
 func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.Writer) (*Report, error) {
+	return runOn(ctx, os.Getenv("MUSTER_NODE"), comm, config, table)
+}
+
+func runOn(ctx context.Context, node string, comm *collective.Comm, config job.Bench, table io.Writer) (*Report, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
@@ -40,6 +48,9 @@ func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.
 		table = io.Discard
 	}
 
+	if err := r.shareNode(ctx, node); err != nil {
+		return nil, err
+	}
 	stream, err := gpuStream(ctx, comm)
 	if err != nil {
 		return nil, err
@@ -64,6 +75,18 @@ func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.
 	return report, err
 }
 
+// shareNode tells every rank where the others run.
+func (r *runner) shareNode(ctx context.Context, node string) error {
+	const longestName = 64
+	mine, all := make([]byte, longestName), make([]byte, longestName*r.ranks)
+	copy(mine, node)
+	err := r.comm.AllGather(ctx, collective.Host(all), collective.Host(mine))
+	for name := range slices.Chunk(all, longestName) {
+		r.nodes = append(r.nodes, string(bytes.TrimRight(name, "\x00")))
+	}
+	return err
+}
+
 // gpuStream returns nil for a rank without a GPU.
 func gpuStream(ctx context.Context, comm *collective.Comm) (*cuda.Stream, error) {
 	device, err := comm.Device()
@@ -81,6 +104,11 @@ func (r *runner) connect(ctx context.Context) (*Report, error) {
 	}
 	backend, detail := r.comm.Path(empty)
 	report := &Report{Collective: r.config.Collective, Backend: backend, Path: backend, Ranks: r.ranks}
+	for _, node := range r.nodes {
+		if node != "" && !slices.Contains(report.Nodes, node) {
+			report.Nodes = append(report.Nodes, node)
+		}
+	}
 	if detail != "" {
 		report.Path += " (" + detail + ")"
 	}
@@ -127,6 +155,9 @@ func (r *runner) run(ctx context.Context, table io.Writer) (*Report, error) {
 	if err != nil {
 		return nil, err
 	}
+	if r.config.Collective == job.BenchLinks {
+		return report, r.measureLinks(ctx, report, table)
+	}
 	names := []string{r.config.Collective}
 	if r.config.Collective == job.BenchAll {
 		names = slices.DeleteFunc(job.BenchCollectives(), func(name string) bool { return name == job.BenchAll })
@@ -134,19 +165,17 @@ func (r *runner) run(ctx context.Context, table io.Writer) (*Report, error) {
 	for _, name := range names {
 		writeHeader(table, report, name, &r.config)
 		var results []Result
-		var wrong int64
 		for size := range r.settings(operations[name]) {
 			result, err := r.measure(ctx, name, size)
 			if err != nil {
 				return nil, err
 			}
 			writeRow(table, result)
-			if results = append(results, *result); r.config.Checks > 0 {
-				wrong += *result.InPlace.Wrong + *result.OutOfPlace.Wrong
-			}
+			results = append(results, *result)
 		}
-		writeFooter(table, results, wrong)
-		if report.Results = append(report.Results, results...); wrong > 0 {
+		writeFooter(table, results)
+		report.Results = append(report.Results, results...)
+		if wrong := countWrong(results); wrong > 0 {
 			return report, fmt.Errorf("%s gave %d wrong elements", name, wrong)
 		}
 	}

@@ -19,7 +19,7 @@ const (
 // Memory returns the bytes of its device that each rank of a benchmark needs.
 func Memory(config job.Bench, ranks int) int64 {
 	need := 2 * config.MaxBytes
-	if ranks == 1 {
+	if ranks == 1 || config.Collective == job.BenchLinks {
 		return need
 	}
 	if config.Collective == "alltoall" || config.Collective == job.BenchAll {

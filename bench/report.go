@@ -24,11 +24,32 @@ const (
 	tailColumns   = "  %8v  %8v"
 )
 
+// Table returns a valid report as the table that Run wrote.
+func Table(report *Report) string {
+	var text strings.Builder
+	if report.Links != nil {
+		writeLinksHeader(&text, report)
+		writeLinks(&text, report)
+	}
+	for rest := report.Results; len(rest) > 0; {
+		writeHeader(&text, report, rest[0].Collective, nil)
+		count := 0
+		for ; count < len(rest) && rest[count].Collective == rest[0].Collective; count++ {
+			writeRow(&text, &rest[count])
+		}
+		writeFooter(&text, rest[:count])
+		rest = rest[count:]
+	}
+	return text.String()
+}
+
 // writeHeader starts nccl-tests' table. The percentiles come last, so that scripts which read that table work.
 func writeHeader(w io.Writer, r *Report, name string, config *job.Bench) {
-	fmt.Fprintf(w, "# %s  ranks: %d  path: %s\n# warmup iters: %d  iters: %d  validation: %d\n#\n",
-		name, r.Ranks, r.Path, config.Warmup, config.Iterations, config.Checks)
-	fmt.Fprintf(w, "#%51s  %22s%12s  %20s%14s  %18s  %18s\n", "", "out-of-place", "", "in-place", "", "out-of-place", "in-place")
+	fmt.Fprintf(w, "# %s  ranks: %d  path: %s\n", name, r.Ranks, r.Path)
+	if config != nil {
+		fmt.Fprintf(w, "# warmup iters: %d  iters: %d  validation: %d\n", config.Warmup, config.Iterations, config.Checks)
+	}
+	fmt.Fprintf(w, "#\n#%51s  %22s%12s  %20s%14s  %18s  %18s\n", "", "out-of-place", "", "in-place", "", "out-of-place", "in-place")
 	row := "#" + strings.Replace(sizeColumns, "12", "11", 1) + timingColumns + timingColumns + tailColumns + tailColumns + "\n"
 	fmt.Fprintf(w, row, "size", "count", "type", "redop", "root",
 		"time", "algbw", "busbw", "#wrong", "time", "algbw", "busbw", "#wrong", "p50", "p99", "p50", "p99")
@@ -60,12 +81,21 @@ func micros(time float64) string {
 	return fmt.Sprintf("%.0f", time)
 }
 
-func writeFooter(w io.Writer, results []Result, wrong int64) {
+func countWrong(results []Result) (wrong int64) {
+	for _, r := range results {
+		if r.InPlace.Wrong != nil && r.OutOfPlace.Wrong != nil {
+			wrong += *r.InPlace.Wrong + *r.OutOfPlace.Wrong
+		}
+	}
+	return wrong
+}
+
+func writeFooter(w io.Writer, results []Result) {
 	var total float64
 	for _, r := range results {
 		total += r.OutOfPlace.BusBW + r.InPlace.BusBW
 	}
-	verdict := "OK"
+	verdict, wrong := "OK", countWrong(results)
 	if wrong > 0 {
 		verdict = "FAILED"
 	} else if results[0].InPlace.Wrong == nil {

@@ -5,23 +5,24 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/muster-gpu/muster/dtype"
+	"github.com/muster-gpu/muster/internal/naming"
 )
 
 const (
 	// BenchAll is the Collective, or the Op, that stands for every other, one after another.
 	BenchAll = "all"
-	// BenchLinks is the Collective that measures every pair of nodes.
+	// BenchLinks is the Collective that measures every pair of nodes. It uses only MaxBytes and Iterations.
 	BenchLinks = "links"
 	// EveryRoot is the Root that stands for each rank in turn.
 	EveryRoot = -1
 )
 
 const (
-	maxBenchSizes = 10_000
-	maxBenchBytes = 1 << 44
+	maxBenchSizes  = 10_000
+	maxBenchBytes  = 1 << 44
+	leastLinkBytes = 1 << 10
 )
 
 // Bench describes a benchmark of a collective. Its settings mean what they do in nccl-tests,
@@ -57,7 +58,7 @@ func DefaultBench(collective string) Bench {
 	}
 }
 
-// BenchCollectives returns the names that Bench.Collective takes.
+// BenchCollectives returns the names that Bench.Collective takes, but for BenchLinks.
 func BenchCollectives() []string {
 	return []string{
 		"allreduce", "broadcast", "reduce", "allgather", "reducescatter", "alltoall", "gather", "scatter", "sendrecv", BenchAll,
@@ -67,7 +68,7 @@ func BenchCollectives() []string {
 // Validate reports the first setting that is wrong.
 func (b *Bench) Validate() error {
 	return cmp.Or(
-		benchChoice("collective", b.Collective, BenchCollectives()),
+		benchChoice("collective", b.Collective, append(BenchCollectives(), BenchLinks)),
 		benchChoice("reduction (-o)", b.Op, []string{"sum", "prod", "min", "max", "avg", BenchAll}),
 		b.validateNumbers(),
 	)
@@ -81,6 +82,8 @@ func (b *Bench) validateNumbers() error {
 		return fmt.Errorf("the first size (-b %d) must lie between 0 and the last (-e %d)", b.MinBytes, b.MaxBytes)
 	case b.MaxBytes > maxBenchBytes:
 		return fmt.Errorf("the last size (-e %d) is more than any device holds", b.MaxBytes)
+	case b.Collective == BenchLinks && b.MaxBytes < leastLinkBytes:
+		return fmt.Errorf("a message of %d bytes (-e) is too small to show a link's bandwidth; use at least %d", b.MaxBytes, leastLinkBytes)
 	case b.StepFactor < 0 || b.StepFactor <= 1 && b.StepBytes <= 0:
 		return errors.New("the sizes never grow; give -f above 1, or -i above 0")
 	case b.StepFactor <= 1 && (b.MaxBytes-b.MinBytes)/b.StepBytes >= maxBenchSizes:
@@ -113,5 +116,5 @@ func benchChoice(what, value string, known []string) error {
 	if slices.Contains(known, value) {
 		return nil
 	}
-	return fmt.Errorf("unknown %s %q; use one of %s", what, value, strings.Join(known, ", "))
+	return fmt.Errorf("unknown %s %q; %s", what, value, naming.Suggest(value, known))
 }

@@ -61,7 +61,7 @@ type BenchTiming struct {
 // Links holds the figures for each pair of nodes. Its matrices are indexed by
 // sender and then receiver, in the order of the report's Nodes, and have 0 on the diagonal.
 type Links struct {
-	// Size is the bytes of the messages that gave Bandwidth.
+	// Size is the bytes of the largest message. A slow link gets smaller ones.
 	Size int64 `json:"size"`
 	// Latency is half the round trip of a small message, in microseconds, and so is the same both ways.
 	Latency [][]float64 `json:"latency"`
@@ -108,10 +108,13 @@ type Slow struct {
 
 func (s Slow) String() string {
 	what := "node " + s.Node
-	if s.Peer != "" {
+	switch {
+	case s.Peer != "" && s.Measure == Latency:
+		what = fmt.Sprintf("the link between %s and %s", s.Node, s.Peer)
+	case s.Peer != "":
 		what = fmt.Sprintf("the link from %s to %s", s.Node, s.Peer)
 	}
-	return fmt.Sprintf("%s is slow: its %s is %.4g %s, where %.4g is typical", what, s.Measure, s.Value, s.Measure.Unit(), s.Typical)
+	return fmt.Sprintf("%s is slow: its %s is %.8g %s, where %.8g is typical", what, s.Measure, s.Value, s.Measure.Unit(), s.Typical)
 }
 
 // Validate says why the report cannot be one that a benchmark made.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -121,6 +122,16 @@ func (s *Spec) PrefersGPU() bool {
 // SharesGPU reports whether the job takes only a part of each of its GPUs.
 func (s *Spec) SharesGPU() bool { return s.GPUMemory > 0 || s.SMs > 0 }
 
+// Allows reports whether On, NodeList and Exclude let the job run on a node.
+func (s *Spec) Allows(node *Node) bool {
+	for label, value := range s.On {
+		if node.Labels[label] != value {
+			return false
+		}
+	}
+	return (len(s.NodeList) == 0 || slices.Contains(s.NodeList, node.Name)) && !slices.Contains(s.Exclude, node.Name)
+}
+
 // Ranks returns the number of ranks, and whether it is known before the job is placed.
 // It is not where the job takes however many GPUs its nodes have, which gives 0,
 // or however many nodes are free, which gives the fewest.
@@ -194,6 +205,9 @@ func (s *Spec) checkRanges() error {
 	}
 	if ranks > 0 && s.Bench != nil && s.Bench.Root >= ranks {
 		return fmt.Errorf("the root (-r %d) is not one of the job's %d ranks", s.Bench.Root, ranks)
+	}
+	if s.Bench != nil && s.Bench.Collective == BenchLinks && s.Nodes < 2 {
+		return errors.New("links are measured between 2 or more nodes")
 	}
 	if s.StallTimeout < 0 {
 		return errors.New("--stall-timeout is negative")

@@ -80,17 +80,7 @@ func (d *demand) sharesGPUs() bool { return d.gpuMemory > 0 || d.sms > 0 }
 func (d *demand) wholeGPUs() bool  { return !d.sharesGPUs() || d.alone }
 
 // allows reports whether the job's selection of nodes includes this one.
-func (d *demand) allows(l *Ledger) bool {
-	if d.selection == "" {
-		return true
-	}
-	for label, value := range d.spec.On {
-		if l.node.Labels[label] != value {
-			return false
-		}
-	}
-	return (len(d.spec.NodeList) == 0 || slices.Contains(d.spec.NodeList, l.node.Name)) && !slices.Contains(d.spec.Exclude, l.node.Name)
-}
+func (d *demand) allows(l *Ledger) bool { return d.selection == "" || d.spec.Allows(&l.node) }
 
 // mayFit rules out most full nodes at a glance, which keeps a pass over many shapes quick.
 func (d *demand) mayFit(l *Ledger, inUse bool) bool {

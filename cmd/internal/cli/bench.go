@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/dtype"
@@ -15,20 +16,23 @@ import (
 )
 
 func benchCommand() *cobra.Command {
-	var options launch
+	var options benchLaunch
 	config, collectives := job.DefaultBench(""), job.BenchCollectives()
 	verb := &cobra.Command{
 		Use:   "bench COLLECTIVE",
-		Short: "Measure a collective across the cluster",
+		Short: "Measure a collective across the cluster, or the links between its nodes",
 		Long: `Measure a collective, as a job, and check every result. The short flags and the columns are those of nccl-tests.
 
 The collectives: ` + strings.Join(collectives, ", ") + ".",
 		Example: `  muster bench allreduce -N 2 --device gpu -b 8 -e 256M -f 2
-  muster bench broadcast --local 2 --json`,
+  muster bench broadcast --local 2 --json
+  muster bench allreduce -N 2 --save before.json
+  muster bench allreduce -N 2 --compare before.json --report after.html
+  muster bench links`,
 		ValidArgs: collectives,
 		RunE: func(verb *cobra.Command, args []string) error {
 			if len(args) != 1 {
-				return usageErrorf("name one collective: %s", strings.Join(collectives, ", "))
+				return usageErrorf("name one collective (%s), or links, or show", strings.Join(collectives, ", "))
 			}
 			config.Collective = args[0]
 			changed := verb.Flags().Changed
@@ -41,16 +45,7 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 			if !changed("minbytes") {
 				config.MinBytes = min(config.MinBytes, config.MaxBytes)
 			}
-			return options.run(&job.Spec{Bench: &config}, func(ctx context.Context, c *client.Client, ended *job.Status) error {
-				if !options.mute || ended.State != job.Succeeded {
-					return nil
-				}
-				report, err := c.BenchReport(ctx, ended.ID)
-				if err != nil {
-					return err
-				}
-				return printJSON(report)
-			})
+			return options.measure(&job.Spec{Bench: &config})
 		},
 	}
 	flags := verb.Flags()
@@ -74,10 +69,41 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 		return strconv.Atoi(text)
 	}), "root", "r", "the root's rank, or all or -1 for each in turn (default 0)")
 	flags.IntVarP(&config.Checks, "check", "c", config.Checks, "check the results of `N` calls at each size")
-	flags.BoolVar(&options.mute, "json", false, "print JSON")
-	flags.BoolVar(&options.detach, "detach", false, "print the job's id and return; its log will hold the table")
-	options.register(flags, map[string]string{"nnodes": "N"}, func(key string) bool {
-		return !slices.Contains([]string{"recover", "chdir", "upload", "pty", "jax", "virtual_local_rank", "array", "array_args"}, key)
-	})
+	options.register(flags)
+	verb.AddCommand(benchLinksCommand(), benchShowCommand())
 	return verb
+}
+
+// benchLaunch runs a benchmark and deals with its report.
+type benchLaunch struct {
+	launch
+	report reportFlags
+}
+
+// register leaves out the job's settings that mean nothing to a benchmark, and those named.
+func (b *benchLaunch) register(flags *pflag.FlagSet, without ...string) {
+	b.report.register(flags)
+	flags.BoolVar(&b.detach, "detach", false, "print the job's id and return; muster bench show gets its figures")
+	without = append(without, "recover", "chdir", "upload", "pty", "jax", "virtual_local_rank", "array", "array_args")
+	b.launch.register(flags, map[string]string{"nnodes": "N"}, func(key string) bool { return !slices.Contains(without, key) })
+}
+
+func (b *benchLaunch) measure(spec *job.Spec) error {
+	if b.detach && b.report.usesFiles() {
+		return usageErrorf("a detached benchmark has no figures yet; give --save, --compare and --report to `muster bench show JOB` once it has ended")
+	}
+	if err := b.report.prepare(spec.Bench.Collective); err != nil {
+		return err
+	}
+	b.mute = b.report.json
+	return b.run(spec, func(ctx context.Context, c *client.Client, ended *job.Status) error {
+		if ended.State != job.Succeeded || !b.report.json && !b.report.usesFiles() {
+			return nil
+		}
+		report, err := c.BenchReport(ctx, ended.ID)
+		if err != nil {
+			return err
+		}
+		return b.report.deliver(report)
+	})
 }

@@ -63,7 +63,7 @@ func (n *Node) workerEnvironment() []string {
 	for _, gpu := range n.config.GPUs {
 		uuids = append(uuids, gpu.UUID)
 	}
-	env["CUDA_VISIBLE_DEVICES"] = strings.Join(uuids, ",")
+	env["CUDA_VISIBLE_DEVICES"], env["MUSTER_NODE"] = strings.Join(uuids, ","), n.config.Name
 	return env.list()
 }
 

@@ -1,0 +1,207 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"io"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	"github.com/muster-gpu/muster/collective"
+	"github.com/muster-gpu/muster/job"
+)
+
+const (
+	pingBytes    = 8
+	pingsInBatch = 5
+	// Messages start small and grow to what the link carries in messageTime, so that a bad link cannot hold the run up.
+	firstMessage = 256 << 10
+	messageTime  = 40 * time.Millisecond
+	// linkPatience ends the samples of one measure early, once there are leastSamples.
+	linkPatience = 200 * time.Millisecond
+	leastSamples = 3
+	// retakes is how many more times a link that looks slow is measured before it is called so.
+	retakes = 5
+)
+
+// survey is one rank's side of measuring links. The first rank of each node speaks for it.
+//
+// Noise only ever adds time, so a link's figure is the best of all its samples.
+type survey struct {
+	*runner
+	speakers []int // the rank of each node
+	node     int   // which of them this rank is, or -1
+	// The best so far, from this node to each.
+	latency, bandwidth []float64
+}
+
+func (r *runner) measureLinks(ctx context.Context, report *Report, table io.Writer) (err error) {
+	count := len(report.Nodes)
+	if count < 2 {
+		return errors.New("links are measured between 2 or more nodes of a cluster")
+	}
+	s := &survey{runner: r, latency: slices.Repeat([]float64{math.Inf(1)}, count), bandwidth: make([]float64, count)}
+	for _, name := range report.Nodes {
+		s.speakers = append(s.speakers, slices.Index(r.nodes, name))
+	}
+	s.node = slices.Index(s.speakers, r.rank)
+	writeLinksHeader(table, report)
+
+	wanted := func(pair) bool { return true }
+	for range 1 + retakes {
+		for _, round := range rounds(count) {
+			if err := s.runRound(ctx, slices.DeleteFunc(round, func(p pair) bool { return !wanted(p) })); err != nil {
+				return err
+			}
+		}
+		if report.Links, err = s.gather(ctx); err != nil {
+			return err
+		}
+		// Every rank has the same figures, and so comes to the same doubts.
+		latency, bandwidth := judge(report.Links.Latency, job.Latency), judge(report.Links.Bandwidth, job.Bandwidth)
+		report.Links.Slow = append(append([]job.Slow{}, bandwidth.name(report.Nodes)...), latency.name(report.Nodes)...)
+		if len(report.Links.Slow) == 0 {
+			break
+		}
+		wanted = func(p pair) bool { return latency.doubts(p) || bandwidth.doubts(p) }
+	}
+	writeLinks(table, report)
+	return nil
+}
+
+// pair is two nodes.
+type pair struct{ a, b int }
+
+// rounds pairs every node with every other, and no node twice in a round: a round-robin tournament.
+func rounds(nodes int) [][]pair {
+	// The nodes stand in a circle of odd length, and those opposite each other meet. Any node beyond it meets the one left over.
+	circle := nodes - 1 + nodes%2
+	all := make([][]pair, circle)
+	for round := range all {
+		for step := 1; step <= circle/2; step++ {
+			all[round] = append(all[round], pair{(round + step) % circle, (round - step + circle) % circle})
+		}
+		if circle < nodes {
+			all[round] = append(all[round], pair{round, circle})
+		}
+	}
+	return all
+}
+
+func (s *survey) runRound(ctx context.Context, pairs []pair) error {
+	if len(pairs) == 0 {
+		return nil
+	}
+	var err error
+	for _, p := range pairs {
+		if s.node == p.a {
+			if err = s.lead(ctx, p.b); err == nil {
+				err = s.follow(ctx, p.b)
+			}
+		} else if s.node == p.b {
+			if err = s.follow(ctx, p.a); err == nil {
+				err = s.lead(ctx, p.a)
+			}
+		}
+	}
+	if err != nil {
+		return err
+	}
+	return s.comm.Barrier(ctx)
+}
+
+// lead measures the way to a peer, which follows.
+func (s *survey) lead(ctx context.Context, peer int) error {
+	// NCCL connects two ranks at their first message, which must not use up the patience.
+	if _, err := s.volley(ctx, peer, pingBytes, 1); err != nil {
+		return err
+	}
+	for start, taken := time.Now(), 0; s.wantsMore(start, taken); taken++ {
+		best, err := s.volley(ctx, peer, pingBytes, pingsInBatch)
+		if err != nil {
+			return err
+		}
+		s.latency[peer] = min(s.latency[peer], float64(best)/float64(time.Microsecond)/2)
+	}
+	// The first message only sizes the next: a shaped link lets a small one through in a burst.
+	var rate float64
+	for start, taken := time.Now(), -1; s.wantsMore(start, taken); taken++ {
+		size := min(max(int64(rate*float64(messageTime)), firstMessage), s.config.MaxBytes)
+		took, err := s.volley(ctx, peer, size, 1)
+		if err != nil {
+			return err
+		}
+		sample := float64(size) / float64(took) // Bytes in a nanosecond are GB/s.
+		if rate = max(rate, sample); taken >= 0 {
+			s.bandwidth[peer] = max(s.bandwidth[peer], sample)
+		}
+	}
+	_, err := s.volley(ctx, peer, 0, 0)
+	return err
+}
+
+func (s *survey) wantsMore(start time.Time, taken int) bool {
+	return taken < s.config.Iterations && (taken < leastSamples || time.Since(start) < linkPatience)
+}
+
+// volley announces count messages, sends each and awaits its receipt, and returns the best time. A count of 0 ends the peer's following.
+func (s *survey) volley(ctx context.Context, peer int, size, count int64) (time.Duration, error) {
+	rank, best := s.speakers[peer], time.Duration(math.MaxInt64)
+	message, receipt := span{s.src, 0, int(size)}.buffer(), span{s.dst, 0, pingBytes}.buffer()
+	err := s.comm.Send(ctx, collective.Host([]int64{size, count}), rank)
+	for ; count > 0 && err == nil; count-- {
+		start := time.Now()
+		if err = s.comm.Send(ctx, message, rank); err == nil {
+			err = s.comm.Recv(ctx, receipt, rank)
+		}
+		best = min(best, time.Since(start))
+	}
+	return best, err
+}
+
+func (s *survey) follow(ctx context.Context, peer int) error {
+	rank, announced := s.speakers[peer], make([]int64, 2)
+	for {
+		if err := s.comm.Recv(ctx, collective.Host(announced), rank); err != nil || announced[1] == 0 {
+			return err
+		}
+		message, receipt := span{s.dst, 0, int(announced[0])}.buffer(), span{s.src, 0, pingBytes}.buffer()
+		for range announced[1] {
+			if err := s.comm.Recv(ctx, message, rank); err != nil {
+				return err
+			}
+			if err := s.comm.Send(ctx, receipt, rank); err != nil {
+				return err
+			}
+		}
+	}
+}
+
+// gather gives every rank every node's figures.
+func (s *survey) gather(ctx context.Context) (*job.Links, error) {
+	count := len(s.speakers)
+	all := make([]float64, s.ranks*2*count)
+	if err := s.comm.AllGather(ctx, collective.Host(all), collective.Host(slices.Concat(s.latency, s.bandwidth))); err != nil {
+		return nil, err
+	}
+	rowOf := func(node int) []float64 { return all[s.speakers[node]*2*count:] }
+	links := &job.Links{Size: s.config.MaxBytes}
+	for from := range count {
+		latency, bandwidth := make([]float64, count), make([]float64, count)
+		for to := range count {
+			if to != from {
+				latency[to], bandwidth[to] = threeDigits(min(rowOf(from)[to], rowOf(to)[from])), threeDigits(rowOf(from)[count+to])
+			}
+		}
+		links.Latency, links.Bandwidth = append(links.Latency, latency), append(links.Bandwidth, bandwidth)
+	}
+	return links, nil
+}
+
+// threeDigits is all that a measurement of a link is good for, and keeps a large cluster's report small.
+func threeDigits(value float64) float64 {
+	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'e', 2, 64), 64)
+	return rounded
+}

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"encoding/json"
+	"os"
+	"os/exec"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/muster-gpu/muster/internal/standin"
+	"github.com/muster-gpu/muster/job"
+)
+
+func TestLinksNameASlowedNode(t *testing.T) {
+	t.Parallel()
+	l := newLAN(newRig(t))
+	if output, err := exec.Command("unshare", "--net", "tc", "qdisc", "add", "dev", "lo", "root", "tbf", "rate", "1gbit", "burst", "64kb", "latency", "50ms").CombinedOutput(); err != nil {
+		t.Skipf("cannot slow a link, which takes tc and its tbf: %v: %s", err, output)
+	}
+	// Links that are narrower than the CPUs give the same figures however busy the host is.
+	narrow := func(m *machine, rate string) {
+		m.start("tc", "qdisc", "replace", "dev", "eth0", "root", "tbf", "rate", rate, "burst", "64kb", "latency", "50ms").expect(0)
+	}
+	l.serve(1)
+	var nodes []*machine
+	for _, name := range []string{"a", "b", "c", "d"} {
+		nodes = append(nodes, l.addNode(name, 1))
+		narrow(nodes[len(nodes)-1], "800mbit")
+	}
+	links := []string{"bench", "links", "-e", "1M", "-n", "3"}
+	if table := l.ask(append(links, "--save", "sound.json")...); !strings.HasSuffix(table, "\nno node or link stands out\n") {
+		t.Errorf("with none slowed:\n%s", table)
+	}
+	narrow(nodes[2], "200mbit")
+	slowed := l.head.start("muster", append(links, "--compare", "sound.json")...).expect(1, "bandwidth from c to a")
+	if table := slowed.stdout.String(); !strings.Contains(table, "\nnode c is slow: its bandwidth is ") || strings.Count(table, "is slow") != 1 {
+		t.Errorf("with c slowed:\n%s", table)
+	}
+}
+
+// expectLinks measures the links, and checks which nodes took part and how.
+func (r *rig) expectLinks(backend string, nodes []string, args ...string) {
+	r.t.Helper()
+	report := decode[job.BenchReport](r, append([]string{"bench", "links", "-e", "64K", "-n", "1"}, args...)...)
+	if err := report.Validate(); err != nil || report.Backend != backend || report.Ranks != len(nodes) || !slices.Equal(report.Nodes, nodes) {
+		r.t.Errorf("got %+v: %v", report, err)
+	}
+}
+
+func TestLinksGoThroughNCCLOnStandIns(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "plain")
+	r.fails(2, "only 1 could take part", "bench", "links")
+	r.showGPUs()
+	for _, name := range []string{"a", "b", "c"} {
+		r.with(standin.Env(t, 2, name)...).startNode(name)
+	}
+	r.expectLinks("nccl", []string{"a", "b", "c"})
+	r.expectLinks("tcp", []string{"a", "plain"}, "--device", "cpu", "--exclude", "b,c")
+}
+
+func TestLinksBetweenTwoNodesOnOneGPU(t *testing.T) {
+	r, _ := newGPURig(t)
+	r.expectLinks("nccl", []string{"local-0", "local-1"}, "--local", "2", "--gpus-per-node", "1")
+}
+
+func TestABenchmarkIsKeptSavedComparedAndPlotted(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a", "b")
+	bench := []string{"bench", "allreduce", "-N", "2", "-e", "32", "-n", "2", "-w", "0"}
+	live := r.muster(append(bench, "--save", "now.json")...)
+	for _, source := range []string{"1", "now.json"} {
+		if shown := r.muster("bench", "show", source); shown != strings.Replace(live, "# warmup iters: 0  iters: 2  validation: 1\n", "", 1) {
+			t.Errorf("%s shows\n%s\nand the run showed\n%s", source, shown, live)
+		}
+	}
+	r.fails(0, "no regression from now.json beyond 25% (sizes compared: 3)", "bench", "show", "1", "--compare", "now.json")
+
+	faster := decode[job.BenchReport](r, "bench", "show", "1")
+	for i := range faster.Results {
+		faster.Results[i].InPlace.Time, faster.Results[i].InPlace.P50 = 0.001, 0.001
+	}
+	data, _ := json.Marshal(faster)
+	r.write("faster.json", "\ufeff"+string(data))
+	r.fails(1, "allreduce float32 sum, 32 B in place: ", append(bench, "--compare", "faster.json", "--report", "page.html")...)
+	if page, err := os.ReadFile(r.path("page.html")); err != nil || !strings.Contains(string(page), "32 B in place: ") || !strings.Contains(string(page), "<svg") {
+		t.Errorf("the page is %s: %v", page, err)
+	}
+
+	r.write("cut.json", "{\n\"ranks\": 2,")
+	r.write("other.json", `{"name": "x"}`)
+	for words, args := range map[string][]string{
+		"cut.json is not a benchmark as `muster bench --save` writes one: line 2": {"allreduce", "--compare", "cut.json"},
+		"it lacks a collective":                {"allreduce", "--compare", "other.json"},
+		"the baseline is of allreduce":         {"links", "--compare", "now.json"},
+		"would be overwritten":                 {"allreduce", "--compare", "now.json", "--save", "./now.json"},
+		"cannot write none/x.html: its folder": {"allreduce", "--report", "none/x.html"},
+		"a detached benchmark has no figures":  {"allreduce", "--detach", "--save", "x.json"},
+	} {
+		r.fails(2, words, append([]string{"bench"}, args...)...)
+	}
+	if jobs := decode[[]job.Status](r, "jobs", "-a"); len(jobs) != 2 {
+		t.Errorf("a refused benchmark ran: %+v", jobs)
+	}
+}
