@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"time"
 
+	"github.com/muster-gpu/muster/internal/naming"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
@@ -42,5 +45,5 @@ func (c *Core) findNode(name string) (*nodeState, error) {
 	if n := c.nodes[name]; n != nil {
 		return n, nil
 	}
-	return nil, &job.InvalidError{Err: fmt.Errorf("there is no node %q; `muster nodes` lists them", name)}
+	return nil, &job.InvalidError{Err: fmt.Errorf("there is no node %q; %s", name, naming.Suggest(name, slices.Sorted(maps.Keys(c.nodes))))}
 }
