@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -92,22 +93,28 @@ func TestThreeCoordinatorsOutliveOne(t *testing.T) {
 	}
 }
 
-// BenchmarkTakeover kills the leading one of three coordinators, and times the next submission.
+// BenchmarkTakeover kills the leading one of three coordinators, and times the next submission. A gang runs through it all.
 func BenchmarkTakeover(b *testing.B) {
 	p := startPeers(newRig(b))
 	p.startNode("a")
-	var longest time.Duration
+	p.startNode("b")
+	attached := p.start("muster", "run", "-N", "2", "--no-requeue", "--", "sh", "-c", untilGo).await("[1] before")
+	var times []float64
 	for b.Loop() {
 		p.muster("run", "true")
 		leader := p.leader()
 		start := time.Now()
 		p.processes[leader].kill()
 		p.submit("true")
-		longest = max(longest, time.Since(start))
+		times = append(times, time.Since(start).Seconds())
 		p.startPeer(leader)
 		time.Sleep(3 * time.Second) // for it to catch up, so that each round starts from three
 	}
-	b.ReportMetric(longest.Seconds(), "longest-s")
+	p.write("go", "")
+	p.expectLines(attached.expect(0).stdout.String(), "[0] after 0", "[0] before", "[1] after 0", "[1] before")
+	slices.Sort(times)
+	b.ReportMetric(times[len(times)/2], "median-s")
+	b.ReportMetric(times[len(times)-1], "longest-s")
 	b.ReportMetric(0, "ns/op")
 }
 

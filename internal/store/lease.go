@@ -36,7 +36,8 @@ const (
 var ErrDeposed = errors.New("another coordinator has taken over")
 
 type beat struct {
-	Released bool `json:"released"`
+	Released bool   `json:"released"`
+	Holder   string `json:"holder"` // its boot
 	// Clock is the holder's. It decides nothing about the lease.
 	Clock time.Time `json:"clock"`
 }
@@ -47,8 +48,9 @@ type Lease struct {
 	// Skew is how far this host's clock is ahead of the last holder's, if that was seen to beat, and else 0.
 	Skew time.Duration
 
-	store *Store
-	fence uint64 // the sequence number of our term's record
+	store  *Store
+	holder string
+	fence  uint64 // the sequence number of our term's record
 
 	// JetStream refuses a conditional write while another is on its way.
 	mu      sync.Mutex
@@ -93,29 +95,33 @@ func (s *Store) takeLease(ctx context.Context, atLeast, seen uint64) (*Lease, er
 	return l, nil
 }
 
+// Candidate is a coordinator that stands by.
+type Candidate struct {
+	Boot string
+	// IsGone reports whether gossip has given up on another's boot. It may be nil.
+	IsGone func(boot string) bool
+}
+
 // AwaitLease takes the lease once it is released or its holder has fallen silent. It fails only when ctx ends.
-func (s *Store) AwaitLease(ctx context.Context) (*Lease, error) {
+func (s *Store) AwaitLease(ctx context.Context, candidate Candidate) (*Lease, error) {
 	var seen uint64
 	var clocks skewGauge
-	for since := time.Now(); ; {
+	var beaten, failed time.Time
+	for {
 		tryCtx, cancel := context.WithTimeout(ctx, firstWriteTimeout)
 		last, err := s.records.last(tryCtx, leaseSubjects)
 		cancel()
 		changed := last != nil && last.Sequence != seen
-		if err != nil || changed {
-			since = time.Now() // while the store is away, its holder cannot beat either
-		}
 		if changed {
-			seen = last.Sequence
+			seen, beaten = last.Sequence, time.Now()
 		}
-		if err == nil {
-			clocks.observe(last, changed)
-		}
-		if err == nil && (last == nil || isRelease(last) || time.Since(since) > leaseTimeout) {
+		if err != nil {
+			failed = time.Now()
+		} else if clocks.observe(last, changed); last == nil || candidate.mayFollow(last, beaten, failed) {
 			tryCtx, cancel := context.WithTimeout(ctx, 2*firstWriteTimeout)
 			lease, err := s.takeLease(tryCtx, 0, seen)
 			if cancel(); err == nil {
-				lease.Skew = clocks.skew()
+				lease.Skew, lease.holder = clocks.skew(), candidate.Boot
 				return lease, nil
 			}
 		}
@@ -125,9 +131,17 @@ func (s *Store) AwaitLease(ctx context.Context) (*Lease, error) {
 	}
 }
 
-func isRelease(msg *jetstream.RawStreamMsg) bool {
-	b, err := decode[beat](msg)
-	return msg.Subject == beatSubject && err == nil && b.Released
+// mayFollow judges the lease's last message by when it was first seen, and when the store last failed to answer.
+func (c Candidate) mayFollow(last *jetstream.RawStreamMsg, beaten, failed time.Time) bool {
+	var b beat
+	if last.Subject == beatSubject {
+		b, _ = decode[beat](last) // one that cannot be read still counts as a beat
+	}
+	if time.Since(beaten) <= leaseTimeout {
+		return b.Released
+	}
+	// While the store was away its holder could not beat either, so it gets its time again, unless it is known to be gone.
+	return b.Released || time.Since(failed) > leaseTimeout || b.Holder != "" && c.IsGone != nil && c.IsGone(b.Holder)
 }
 
 // Beat holds the lease until ctx ends. It returns early, with an error, if the lease may be lost.
@@ -148,7 +162,7 @@ func (l *Lease) InDoubt() bool { return time.Since(*l.confirmed.Load()) > doubtA
 
 // Confirm beats once, which ends the doubt either way.
 func (l *Lease) Confirm(ctx context.Context) error {
-	return fenced(ctx, l, beatSubject, beat{Clock: time.Now()})
+	return fenced(ctx, l, beatSubject, beat{Holder: l.holder, Clock: time.Now()})
 }
 
 // Release saves the next holder a wait. It tries briefly, even if ctx has ended.

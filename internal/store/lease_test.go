@@ -80,7 +80,7 @@ func TestRestoreChecksBeforeItWrites(t *testing.T) {
 	lease, taken := leaseOf(t, target), make(chan error)
 	go func() {
 		_ = lease.Beat(ctx)
-		_, err := target.AwaitLease(context.WithoutCancel(ctx))
+		_, err := target.AwaitLease(context.WithoutCancel(ctx), Candidate{})
 		taken <- err
 	}()
 	_, err = target.Restore(ctx, bytes.NewReader(whole))
@@ -107,6 +107,31 @@ func TestTwoWhoSawOneHolderFallSilentDoNotBothTakeOver(t *testing.T) {
 		t.Errorf("got %v", err)
 	}
 	must(t, first.SaveJob(ctx, jobRecord("1", "a")))
+}
+
+func TestAfterAnElectionOnlyAHolderThatMayLiveGetsItsTimeAgain(t *testing.T) {
+	s, _ := openStore(t, t.TempDir(), roomy)
+	lease, err := s.AwaitLease(t.Context(), Candidate{Boot: "holder"})
+	must(t, err)
+	must(t, lease.Confirm(t.Context()))
+	last, err := s.records.last(t.Context(), leaseSubjects)
+	must(t, err)
+	old, fresh := time.Now().Add(-2*leaseTimeout), time.Now().Add(time.Hour)
+	for name, c := range map[string]struct {
+		gone           string
+		beaten, failed time.Time
+		want           bool
+	}{
+		"silent":                        {"", old, old, true},
+		"silent in an election":         {"another", old, fresh, false},
+		"gone in an election":           {"holder", old, fresh, true},
+		"beating, though held for gone": {"holder", fresh, old, false},
+	} {
+		candidate := Candidate{IsGone: func(boot string) bool { return boot == c.gone }}
+		if got := candidate.mayFollow(last, c.beaten, c.failed); got != c.want {
+			t.Errorf("%s: got %t", name, got)
+		}
+	}
 }
 
 func TestALeaseIsInDoubtUntilAWriteGoesThrough(t *testing.T) {

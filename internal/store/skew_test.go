@@ -23,7 +23,7 @@ func TestATakeoverFromAnotherClockKeepsHowLongJobsHaveRun(t *testing.T) {
 				}
 				beaten <- err
 			}()
-			lease, err := s.AwaitLease(ctx)
+			lease, err := s.AwaitLease(ctx, Candidate{})
 			must(t, <-beaten)
 			must(t, err)
 			state, err := s.Load(ctx)

@@ -60,7 +60,10 @@ func (c *Coordinator) standBy(ctx context.Context) (*loop, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the store is not there yet; a new cluster needs all its peers, and later most of them: %w", err)
 	}
-	lease, err := c.store.AwaitLease(ctx)
+	lease, err := c.store.AwaitLease(ctx, store.Candidate{
+		Boot:   c.gossip.Self().Boot,
+		IsGone: func(boot string) bool { return rumors(c.gossip.Members())[boot] != core.Alive },
+	})
 	if err != nil {
 		return nil, err
 	}

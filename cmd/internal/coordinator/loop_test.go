@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
 )
 
@@ -26,7 +27,7 @@ func TestADeposedLeaderDeniesNoJob(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer frozen.conn.Close()
-	if _, err := c.store.AwaitLease(t.Context()); err != nil {
+	if _, err := c.store.AwaitLease(t.Context(), store.Candidate{}); err != nil {
 		t.Fatal(err)
 	}
 
