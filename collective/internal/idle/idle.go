@@ -48,6 +48,7 @@ type Policy struct {
 
 	failures int  // spins in a row that ended in sleep
 	slept    bool // whether the last one did
+	nextMove time.Duration
 }
 
 // Err returns why no wait should go on, or nil.

@@ -10,7 +10,11 @@ import (
 	"github.com/muster-gpu/muster/collective/internal/idle"
 )
 
-// A rank's bell is zero while it is awake. Asleep, it holds 1 + the rank it waits for, or anyRank.
+type bell struct {
+	awaited atomic.Uint32 // zero while its rank is awake; asleep, 1 + the rank it waits for, or anyRank
+	rungOn  atomic.Int32  // the core of the rank that last rang it
+}
+
 // The sleeper sets its bell and then looks again; the writer writes and then looks at the
 // bells. What it has published may still be on its way then, so the sleeper lingers for
 // longer than that takes. Should both miss even so, the sleeper is one nap late.
@@ -32,23 +36,29 @@ func (g *Group) ring() {
 
 func (g *Group) ringFor(rank int) {
 	bell := &g.bells[rank]
-	if awaited := bell.Load(); (awaited == uint32(g.me)+1 || awaited == anyRank) && bell.CompareAndSwap(awaited, 0) {
-		_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(bell)), futexWake, 1)
+	if awaited := bell.awaited.Load(); awaited == uint32(g.me)+1 || awaited == anyRank {
+		bell.rungOn.Store(idle.Core())
+		if bell.awaited.CompareAndSwap(awaited, 0) {
+			_, _, _ = unix.RawSyscall(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&bell.awaited)), futexWake, 1)
+		}
 	}
 }
 
 // Arm makes the next Sleep return at once if any pipe of this rank moves in between.
-func (g *Group) Arm() { g.bells[g.me].Store(anyRank) }
+func (g *Group) Arm() { g.bells[g.me].awaited.Store(anyRank) }
 
 // Disarm undoes Arm.
-func (g *Group) Disarm() { g.bells[g.me].Store(0) }
+func (g *Group) Disarm() { g.bells[g.me].awaited.Store(0) }
 
 // Sleep waits for the armed bell, or for idle.Nap.
 func (g *Group) Sleep() {
 	bell, timeout := &g.bells[g.me], unix.NsecToTimespec(int64(idle.Nap))
-	if awaited := bell.Load(); awaited != 0 {
-		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(bell)), futexWait, uintptr(awaited),
+	if awaited := bell.awaited.Load(); awaited != 0 {
+		_, _, _ = unix.Syscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&bell.awaited)), futexWait, uintptr(awaited),
 			uintptr(unsafe.Pointer(&timeout)), 0, 0)
+	}
+	if bell.awaited.Load() == 0 {
+		g.policy.Avoid(bell.rungOn.Load())
 	}
 }
 
@@ -68,7 +78,7 @@ func (g *Group) sleepUntil(ctx context.Context, peer int, word *atomic.Uint64, s
 	for {
 		// What a peer wrote before it left still counts, so look at the word last.
 		gone := g.policy.Health.Gone(g.members[peer])
-		g.bells[g.me].Store(uint32(peer) + 1)
+		g.bells[g.me].awaited.Store(uint32(peer) + 1)
 		for range lingerLoads {
 			if word.Load() >= step {
 				return nil

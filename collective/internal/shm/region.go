@@ -53,7 +53,7 @@ type Group struct {
 	members []int // the communicator's number for each rank
 	policy  *idle.Policy
 
-	bells []atomic.Uint32
+	bells []bell
 	desks []desk
 	pipes []byte
 
@@ -64,7 +64,9 @@ type Group struct {
 	sources  [][]byte
 }
 
-func bellBytes(ranks int) int { return (4*ranks + pageBytes - 1) / pageBytes * pageBytes }
+func bellBytes(ranks int) int {
+	return (int(unsafe.Sizeof(bell{}))*ranks + pageBytes - 1) / pageBytes * pageBytes
+}
 
 // Size returns the bytes of memory that a Group needs. Only those that it uses become resident.
 func Size(ranks int) int {
@@ -79,7 +81,7 @@ func New(memory []byte, me int, members []int, policy *idle.Policy) *Group {
 		me:      me,
 		members: members,
 		policy:  policy,
-		bells:   unsafe.Slice((*atomic.Uint32)(unsafe.Pointer(&memory[0])), ranks),
+		bells:   unsafe.Slice((*bell)(unsafe.Pointer(&memory[0])), ranks),
 		desks:   unsafe.Slice((*desk)(unsafe.Pointer(&desks[0])), ranks),
 		pipes:   desks[ranks*int(unsafe.Sizeof(desk{})):],
 		sources: make([][]byte, ranks),
