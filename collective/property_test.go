@@ -25,7 +25,7 @@ var (
 		"allgatherv", "gatherv", "scatterv", "alltoallv", "sendrecv", "allreduce",
 	}
 	// Some algorithm changes at each of these sizes in bytes, or at that times or over the number of ranks.
-	thresholds = []int{1000, 8 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10}
+	thresholds = []int{1000, 2 << 10, 8 << 10, 32 << 10, 64 << 10, 128 << 10, 256 << 10, 512 << 10}
 )
 
 func init() {

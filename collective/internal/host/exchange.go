@@ -16,6 +16,13 @@ import (
 // sleeps for this fraction of the time that it has waited.
 const mixedNapDivisor = 8
 
+// A large body follows a header of a whole cache line. Behind a shorter one it lies a few bytes
+// off in the kernel's pages, and on AMD processors that copy then takes over twice as long.
+const (
+	paddedHeadBytes = 64
+	paddedFromBytes = 2 << 10
+)
+
 // stream carries bytes to and from one peer, and never blocks.
 type stream interface {
 	Write(head, body []byte) (int, error)
@@ -36,11 +43,18 @@ type Transfer struct {
 	Data []byte
 	Call call.Call
 
-	heard call.Call
+	head  [paddedHeadBytes]byte // as it travels
 	moved int
 }
 
-func (t *Transfer) complete() bool { return t.moved == call.Size+len(t.Data) }
+func (t *Transfer) headBytes() int {
+	if len(t.Data) >= paddedFromBytes {
+		return paddedHeadBytes
+	}
+	return call.Size
+}
+
+func (t *Transfer) complete() bool { return t.moved == t.headBytes()+len(t.Data) }
 
 // Add queues a transfer with another rank for the next Exchange.
 func (h *Comm) Add(t Transfer) { h.transfers = append(h.transfers, t) }
@@ -132,18 +146,22 @@ func (h *Comm) advance() (moved, done bool, err error) {
 }
 
 func (h *Comm) move(l *link, t *Transfer) (err error) {
-	inHead := min(t.moved, call.Size)
+	inHead := min(t.moved, t.headBytes())
 	var count int
-	if body := t.Data[t.moved-inHead:]; t.Send {
-		count, err = l.Write(t.Call.Bytes()[inHead:], body)
+	if head, body := t.head[inHead:t.headBytes()], t.Data[t.moved-inHead:]; t.Send {
+		copy(t.head[:], t.Call.Bytes())
+		count, err = l.Write(head, body)
 	} else {
-		count, err = l.Read(t.heard.Bytes()[inHead:], body)
+		count, err = l.Read(head, body)
 	}
 	if err != nil {
 		return &call.PeerError{Rank: t.Peer, Cause: err.Error()}
 	}
-	if t.moved += count; !t.Send && t.moved >= call.Size && t.heard != t.Call {
-		return call.Mismatch(h.Rank, t.Call, t.Peer, t.heard)
+	if t.moved += count; !t.Send && t.moved >= call.Size {
+		var heard call.Call
+		if copy(heard.Bytes(), t.head[:]); heard != t.Call {
+			return call.Mismatch(h.Rank, t.Call, t.Peer, heard)
+		}
 	}
 	return nil
 }

@@ -17,12 +17,17 @@ const (
 	// A part is added while it is still in the cache.
 	maxPartBytes, minPartBytes = 256 << 10, 32 << 10
 	chunkBytes                 = 4 << 20
+	// With one peer only one part arrives at a time, so a larger one still fits.
+	pairPartBytes = 512 << 10
 
 	partAlignment = 256
 	toEveryone    = -1
 )
 
 func largestPart(ranks int) int {
+	if ranks == 2 {
+		return pairPartBytes
+	}
 	return min(maxPartBytes, max(minPartBytes, chunkBytes/ranks&^(partAlignment-1)))
 }
 
@@ -42,7 +47,10 @@ func smallestFactor(n int) int {
 }
 
 func (h *Comm) teamAllReduce(ctx context.Context, c *call.Call, t team, dst, src []byte) error {
-	if len(src)*t.size <= wholeBytes || t.size == 2 && len(src) <= maxPartBytes {
+	if t.size == 2 && len(src) <= maxPartBytes {
+		return h.reduceOwnPart(ctx, c, t, dst, func(int) []byte { return src })
+	}
+	if len(src)*t.size <= wholeBytes {
 		if err := h.collect(ctx, c, t, src); err != nil {
 			return err
 		}
