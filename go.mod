@@ -3,7 +3,7 @@ module github.com/muster-gpu/muster
 go 1.26.0
 
 require (
-	github.com/NVIDIA/go-nvml v0.13.4-1
+	github.com/NVIDIA/go-nvml v0.13.0-1 // later versions print 200 lines of gcc warnings in every cold build
 	github.com/chromedp/chromedp v0.24.0
 	github.com/go-git/go-git/v5 v5.19.2
 	github.com/hashicorp/memberlist v0.7.0
