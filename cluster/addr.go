@@ -49,8 +49,8 @@ func isHost(host string) bool {
 	return hostName().MatchString(host)
 }
 
-// LocalAddr returns the address by which this host reaches to. It reads the routing table and sends nothing.
-func LocalAddr(to netip.Addr) (netip.Addr, error) {
+// localAddr returns the address by which this host reaches to. It reads the routing table and sends nothing.
+func localAddr(to netip.Addr) (netip.Addr, error) {
 	if !to.IsValid() {
 		return netip.Addr{}, errors.New("find a route: no address given")
 	}
@@ -62,11 +62,11 @@ func LocalAddr(to netip.Addr) (netip.Addr, error) {
 	return addrPort(conn.LocalAddr()).Addr(), nil
 }
 
-// DefaultAddr returns the address by which other hosts most likely reach this one: that of the
+// defaultAddr returns the address by which other hosts most likely reach this one: that of the
 // default route, else of the first interface that is up, else loopback.
-func DefaultAddr() netip.Addr {
+func defaultAddr() netip.Addr {
 	// Reserved for documentation, so only a default route leads there.
-	if addr, err := LocalAddr(netip.AddrFrom4([4]byte{203, 0, 113, 1})); err == nil && addr.IsGlobalUnicast() {
+	if addr, err := localAddr(netip.AddrFrom4([4]byte{203, 0, 113, 1})); err == nil && addr.IsGlobalUnicast() {
 		return addr
 	}
 	interfaces, _ := net.Interfaces()

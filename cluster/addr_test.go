@@ -37,11 +37,11 @@ func TestParseAddrsReadsItsOwnOutput(t *testing.T) {
 func TestLocalAddr(t *testing.T) {
 	t.Parallel()
 	for _, to := range []string{"127.0.0.1", "::ffff:127.0.0.1"} {
-		if got, err := LocalAddr(netip.MustParseAddr(to)); err != nil || got.String() != "127.0.0.1" {
+		if got, err := localAddr(netip.MustParseAddr(to)); err != nil || got.String() != "127.0.0.1" {
 			t.Errorf("the way to %s is %s, %v", to, got, err)
 		}
 	}
-	if got, err := LocalAddr(netip.Addr{}); err == nil {
+	if got, err := localAddr(netip.Addr{}); err == nil {
 		t.Errorf("the way to nowhere is %s", got)
 	}
 }

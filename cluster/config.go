@@ -29,7 +29,7 @@ type Config struct {
 	// Ports holds the first and last port to choose from. Left zero, the kernel chooses.
 	Ports [2]int
 	// Advertise is the address that others use. It defaults to Listen's host, else to the address
-	// by which this host reaches a coordinator, else to [DefaultAddr].
+	// by which this host reaches a coordinator, else to that of its default route.
 	Advertise netip.Addr
 	// Seeds are members to join, as host:port. They may include this member.
 	Seeds []string
@@ -84,14 +84,14 @@ func (c *Config) advertiseAddr(listen netip.Addr, seed *answer) (netip.Addr, err
 		if len(seed.Coordinators) > 0 {
 			peer = seed.Coordinators[0]
 		}
-		return LocalAddr(peer.member(Alive).Addr.Addr())
+		return localAddr(peer.member(Alive).Addr.Addr())
 	}
 	for _, silent := range c.Seeds {
 		if peer, err := netip.ParseAddrPort(silent); err == nil {
-			return LocalAddr(peer.Addr())
+			return localAddr(peer.Addr())
 		}
 	}
-	return DefaultAddr(), nil
+	return defaultAddr(), nil
 }
 
 func (c *Config) natsAddr(advertised netip.Addr) string {

@@ -106,12 +106,12 @@ func (s *Spec) readSetting(setting Setting, node *yaml.Node) (err error) {
 		values, err = readAssignments(node)
 	case key == "chdir" && node.Value == "~": // YAML's other way to write null
 		values = []string{node.Value}
-	case setting.TakesList() || key == "env" || key == "env_file":
+	case setting.takesList() || key == "env" || key == "env_file":
 		err = eachItem(node, add)
 	default:
 		err = add(node)
 	}
-	if setting.TakesList() && len(values) > 0 {
+	if setting.takesList() && len(values) > 0 {
 		values = []string{strings.Join(values, ",")}
 	}
 	for i := 0; i < len(values) && err == nil; i++ {

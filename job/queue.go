@@ -32,8 +32,8 @@ var queueSettings = []Setting{
 	{"exclude", "NODE[,...]", "keep off these nodes", func(s *Spec, v string) error { return addList(&s.Exclude, v) }},
 }
 
-// TakesList reports whether the setting's value is a list with commas.
-func (s Setting) TakesList() bool { return strings.HasSuffix(s.Value, "[,...]") }
+// takesList reports whether the setting's value is a list with commas.
+func (s Setting) takesList() bool { return strings.HasSuffix(s.Value, "[,...]") }
 
 func setNodes(s *Spec, text string) error {
 	least, most, elastic := strings.Cut(text, ":")
