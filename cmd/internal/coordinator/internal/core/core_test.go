@@ -232,3 +232,24 @@ func TestJobsComeInPagesThatFitAMessage(t *testing.T) {
 		t.Errorf("%d jobs in %d pages", listed, pages)
 	}
 }
+
+// One job fails on node a and runs again on b, and another takes its place, all in one decision.
+func TestNoCrashBetweenWritesOvercommitsANode(t *testing.T) {
+	for writes := range 5 {
+		w := newWorld(t, "a", "b")
+		w.submit(job.Spec{ProcsPerNode: 2, NodeList: []string{"b"}})
+		w.submit(job.Spec{ProcsPerNode: 2, MaxRestarts: 1})
+		w.submit(job.Spec{ProcsPerNode: 2, NodeList: []string{"a"}, Priority: 1})
+		w.nodes["a"].finishAll(exits1)
+		w.nodes["b"].finishAll(succeeds)
+		for _, n := range w.sortedNodes() {
+			w.core.Report(w.now, n.report())
+		}
+		w.settle(writes)
+		for _, node := range w.core.Nodes().Nodes {
+			if node.CPUsReserved > node.CPUs {
+				t.Errorf("after %d writes, node %s holds the jobs %v", writes, node.Name, node.Jobs)
+			}
+		}
+	}
+}
