@@ -32,13 +32,18 @@ func (g *Group) Reduce(ctx context.Context, c *call.Call, dst, src []byte, root 
 		return g.reduceWhole(ctx, c, dst, src, root)
 	}
 	cold := len(dst) >= coldBytes && &dst[0] != &src[0]
-	for chunk := ranks * g.largestPart(); len(src) > 0; {
+	chunk, depth := ranks*g.largestPart(), 2
+	if ranks == 2 && root == Everyone && len(src) < coldBytes {
+		// Two ranks keep in step anyway. While their data is in the cache, fewer steps through one buffer are faster.
+		chunk, depth = bufferBytes, 1
+	}
+	for len(src) > 0 {
 		size := min(chunk, len(src))
 		var out []byte
 		if root == Everyone || root == g.me {
 			out, dst = dst[:size], dst[size:]
 		}
-		if err := g.reduceParts(ctx, c, out, src[:size], cold); err != nil {
+		if err := g.reduceParts(ctx, c, out, src[:size], depth, cold); err != nil {
 			return err
 		}
 		src = src[size:]
@@ -84,12 +89,12 @@ func (g *Group) staged(own []byte, at area, offset int) [][]byte {
 // reduceParts has each rank reduce one part of a chunk. It writes the result over the
 // next rank's copy of that part, in the pass that read it, so that those cache lines move
 // once each way. dst is nil on a rank that does not want the result.
-func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, cold bool) error {
+func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, depth int, cold bool) error {
 	ranks := len(g.desks)
 	part := ((len(src)+ranks-1)/ranks + partAlignment - 1) &^ (partAlignment - 1)
 	bounds := func(rank int) (from, to int) { return min(rank*part, len(src)), min((rank+1)*part, len(src)) }
 
-	at := g.begin(bufferBytes, 2)
+	at := g.begin(bufferBytes, depth)
 	mine, err := g.claim(ctx, at, 2)
 	if err != nil {
 		return err
