@@ -33,6 +33,14 @@ const (
 
 // Client is a connection to a cluster. It is safe for concurrent use, and outlives restarts of the coordinator.
 type Client struct {
+	*connection
+	user string // empty for this process's
+}
+
+// connection is shared by a Client and those that As makes of it.
+type connection struct {
+	coordinators []cluster.Member // as found by Dial
+
 	token   cluster.Token
 	servers []string
 	control *nats.Conn
@@ -59,7 +67,7 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Client{token: config.Token}
+	c := &Client{connection: &connection{token: config.Token, coordinators: coordinators}}
 	for _, coordinator := range coordinators {
 		if err := wire.CheckProtocol(coordinator.Protocol); err != nil {
 			return nil, err
@@ -74,6 +82,17 @@ func Dial(ctx context.Context, config Config) (*Client, error) {
 		return nil, err
 	}
 	return c, nil
+}
+
+// As returns a Client that submits, cancels and drains in a user's name, for a program that serves several people.
+// It shares c's connection, so closing either closes both.
+func (c *Client) As(user string) *Client { return &Client{c.connection, user} }
+
+func (c *Client) actor() string {
+	if c.user == "" {
+		return User()
+	}
+	return c.user
 }
 
 func (c *Client) connect(ctx context.Context) (*nats.Conn, error) {

@@ -92,7 +92,7 @@ func (c *Client) Cancel(ctx context.Context, id string, options CancelOptions) (
 	if err := checkID(id); err != nil {
 		return nil, err
 	}
-	return call(ctx, c, patience, wire.Cancel, &wire.Cancellation{Job: id, User: User(), Force: options.Force, Kill: options.Kill})
+	return call(ctx, c, patience, wire.Cancel, &wire.Cancellation{Job: id, User: c.actor(), Force: options.Force, Kill: options.Kill})
 }
 
 // Filter picks jobs. The zero Filter picks everyone's queued and running ones.
@@ -106,6 +106,15 @@ type Filter struct {
 // Jobs lists jobs, oldest first.
 func (c *Client) Jobs(ctx context.Context, filter Filter) ([]job.Status, error) {
 	return c.list(ctx, wire.JobFilter{Ended: filter.All, User: filter.User, Elements: filter.Elements})
+}
+
+// Browse returns one page of jobs, and counts the rest. Unlike Jobs, it is cheap enough to call every second on a long history.
+func (c *Client) Browse(ctx context.Context, query job.Query) (*job.Page, error) {
+	page, err := call(ctx, c, patience, wire.BrowseJobs, &query)
+	if err == nil {
+		c.skew.Store(int64(time.Until(page.Now)))
+	}
+	return page, err
 }
 
 func (c *Client) list(ctx context.Context, request wire.JobFilter) (jobs []job.Status, _ error) {

@@ -22,12 +22,12 @@ func (c *Client) Nodes(ctx context.Context) ([]job.Node, error) {
 
 // Drain makes a node take no new job until Undrain, even if it or the coordinator restarts. Its jobs run on.
 func (c *Client) Drain(ctx context.Context, node, reason string) (*job.Node, error) {
-	return call(ctx, c, patience, wire.Drain, &wire.Drainage{Node: node, User: User(), Reason: reason})
+	return call(ctx, c, patience, wire.Drain, &wire.Drainage{Node: node, User: c.actor(), Reason: reason})
 }
 
 // Undrain lets a node take jobs again.
 func (c *Client) Undrain(ctx context.Context, node string) (*job.Node, error) {
-	return call(ctx, c, patience, wire.Drain, &wire.Drainage{Node: node, User: User(), Undo: true})
+	return call(ctx, c, patience, wire.Drain, &wire.Drainage{Node: node, User: c.actor(), Undo: true})
 }
 
 // WaitIdle returns once no job holds any part of a node.

@@ -25,7 +25,7 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 	if err := spec.Validate(); err != nil {
 		return nil, err
 	}
-	submission := wire.Submission{Nonce: rand.Text(), User: User(), Work: wire.Work{Spec: *spec}}
+	submission := wire.Submission{Nonce: rand.Text(), User: c.actor(), Work: wire.Work{Spec: *spec}}
 	work := &submission.Work
 	work.Spec.Kernel, work.Spec.Env, work.Spec.EnvFiles = nil, nil, nil
 	err := readArrayArgs(&work.Spec)

@@ -52,4 +52,17 @@ type Device struct {
 	Generation int `json:"generation"`
 	// Unhealthy says why the device takes no jobs, and is otherwise empty.
 	Unhealthy string `json:"unhealthy"`
+	// Load is nil while the node is silent, or cannot measure the device.
+	Load *DeviceLoad `json:"load"`
+}
+
+// DeviceLoad is what a device was measured to be doing a moment ago, for Muster's jobs or anyone else.
+// For CPUs it covers the whole host. A figure that the device does not report is nil.
+type DeviceLoad struct {
+	// Busy is the part of the time in which a GPU ran a kernel, or the mean over the host's cores.
+	Busy        *int  `json:"busy_percent"`
+	MemoryUsed  int64 `json:"memory_used"`
+	MemoryTotal int64 `json:"memory_total"`
+	Temperature *int  `json:"temperature_celsius"`
+	Power       *int  `json:"power_watts"`
 }

@@ -66,6 +66,19 @@ type Status struct {
 	Timings []Timing `json:"timings"`
 	// Failure is what ended the latest attempt that went wrong. A job that succeeded has none.
 	Failure *Failure `json:"failure"`
+	// History holds the last few attempts before this one, oldest first.
+	History []PastAttempt `json:"history"`
+}
+
+// PastAttempt is an attempt after which its job was queued again.
+type PastAttempt struct {
+	Attempt int       `json:"attempt"`
+	Started time.Time `json:"started"`
+	Ended   time.Time `json:"ended"`
+	Reason  string    `json:"reason"`
+	// Nodes names the first few of its NodeCount nodes.
+	Nodes     []string `json:"nodes"`
+	NodeCount int      `json:"node_count"`
 }
 
 // Rank is one member of a job's gang.

@@ -41,6 +41,8 @@ type Report struct {
 	Born time.Duration `json:"born"`
 	Seq  uint64        `json:"seq"`
 	Node job.Node      `json:"node"`
+	// Loads has an entry for each of Node's devices, or none at all.
+	Loads []*job.DeviceLoad `json:"loads"`
 	// Leaving is set while the node stops its attempts in order to exit. Its last report has the state NodeLeft.
 	Leaving bool `json:"leaving"`
 	// Attempts stay listed, even when Done, until the orders leave them out.

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"fmt"
-	"log/slog"
 	"os"
 	"slices"
 	"strconv"
@@ -21,6 +20,7 @@ import (
 
 func coordinatorCommand() *cobra.Command {
 	config := coordinator.Config{NodeTimeout: coordinator.DefaultNodeTimeout}
+	var log logFlags
 	verb := &cobra.Command{
 		Use:   "coordinator",
 		Short: "Run the cluster's coordinator",
@@ -30,7 +30,10 @@ Given no token, a new coordinator makes one and keeps it in its data directory.`
 		Example: `  muster coordinator
   muster coordinator --listen 10.0.0.1:7400 --data-dir /var/lib/muster`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return runCoordinator(config) },
+		RunE: func(*cobra.Command, []string) error {
+			config.Log = log.logger()
+			return runCoordinator(config)
+		},
 	}
 	flags := verb.Flags()
 	flags.SortFlags = false
@@ -40,6 +43,7 @@ Given no token, a new coordinator makes one and keeps it in its data directory.`
 	flags.Var(into(&config.Peers, "HOST:PORT,...", cluster.ParseAddrs), "peers", "be one of these 3 or 5 coordinators, which outlive the loss of a minority")
 	flags.StringVar(&config.NATS, "nats", "", "use the NATS cluster at `URL` instead of running one; MUSTER_NATS_URL keeps a password off the command line")
 	flags.Var(into(&config.NodeTimeout, "DURATION", parseNodeTimeout), "node-timeout", "a node that is silent for this long is lost (default 5s)")
+	log.register(flags)
 	registerTokenFile(flags, &config.Token)
 	return verb
 }
@@ -51,8 +55,6 @@ func parseNodeTimeout(text string) (time.Duration, error) {
 	}
 	return timeout, err
 }
-
-func daemonLog() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }
 
 func runCoordinator(config coordinator.Config) (err error) {
 	if config.Token, err = givenToken(config.Token); err != nil {
@@ -66,7 +68,6 @@ func runCoordinator(config coordinator.Config) (err error) {
 	if config.NATS = cmp.Or(config.NATS, os.Getenv("MUSTER_NATS_URL")); config.NATS != "" && !strings.Contains(config.NATS, "://") {
 		config.NATS = "nats://" + config.NATS
 	}
-	config.Log = daemonLog()
 	interrupted, _, stop := interrupts(false)
 	defer stop()
 	c, err := coordinator.Start(interrupted, config)

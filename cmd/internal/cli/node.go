@@ -21,6 +21,7 @@ import (
 func nodeCommand() *cobra.Command {
 	config := node.Config{Labels: job.Labels{}}
 	var gpus string
+	var log logFlags
 	verb := &cobra.Command{
 		Use:   "node --join HOST:PORT",
 		Short: "Offer this host's CPUs and GPUs to a cluster",
@@ -30,7 +31,7 @@ Ctrl-C or SIGTERM stops the node's jobs, each with its grace, and leaves the clu
 		Example: `  muster node --join head --token-file token
   muster node --join head --gpus 0,1 --gpu-memory 80% --data-interface ib0`,
 		Args: cobra.NoArgs,
-		RunE: func(*cobra.Command, []string) error { return runNode(config, gpus) },
+		RunE: func(*cobra.Command, []string) error { return runNode(config, gpus, &log) },
 	}
 	flags := verb.Flags()
 	flags.SortFlags = false
@@ -47,6 +48,7 @@ Ctrl-C or SIGTERM stops the node's jobs, each with its grace, and leaves the clu
 	flags.StringVar(&gpus, "gpus", "all", "GPUs to offer: all, none, or a `LIST` of nvidia-smi's numbers or UUIDs")
 	flags.Var(into(&config.GPUMemory, "SIZE|N%", node.ParseAmount), "gpu-memory", "the budget of each GPU (default: all of it, less a worker's overhead)")
 	flags.Var(into(&config.Streams, "N", parsePositive), "streams", fmt.Sprintf("streams of each GPU (default %d)", node.DefaultStreams))
+	log.register(flags)
 	registerTokenFile(flags, &config.Token)
 	return verb
 }
@@ -84,11 +86,11 @@ func complete(config *node.Config, gpus string) (err error) {
 	return err
 }
 
-func runNode(config node.Config, gpus string) error {
+func runNode(config node.Config, gpus string, log *logFlags) error {
 	if err := complete(&config, gpus); err != nil {
 		return err
 	}
-	config.Log = daemonLog()
+	config.Log = log.logger().With("node", config.Name)
 	interrupted, hurried, stop := interrupts(false)
 	defer stop()
 	n, err := node.Start(interrupted, config)

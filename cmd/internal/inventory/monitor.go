@@ -7,6 +7,8 @@ import (
 	"fmt"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
+
+	"github.com/muster-gpu/muster/job"
 )
 
 // Monitor reads what is in use on GPUs. It keeps NVML started, which makes polling cheap.
@@ -40,18 +42,11 @@ func (m *Monitor) Close() {
 func (m *Monitor) Usage(uuid string) (Usage, error) {
 	nvmlMu.Lock()
 	defer nvmlMu.Unlock()
-	if m.lib == nil {
-		return Usage{}, errors.New("the GPU monitor is closed")
+	device, memory, err := m.open(uuid)
+	if err != nil {
+		return Usage{}, err
 	}
-	device, status := m.lib.DeviceGetHandleByUUID(uuid)
-	if status != nvml.SUCCESS {
-		return Usage{}, failure("open "+uuid, status)
-	}
-	used, status := m.used(device)
-	if status != nvml.SUCCESS {
-		return Usage{}, failure("read the memory of "+uuid, status)
-	}
-	usage := Usage{Used: int64(used), ByPID: map[int]int64{}}
+	usage := Usage{Used: int64(memory.Used), ByPID: map[int]int64{}}
 	processes, _ := device.GetComputeRunningProcesses() // where NVML will not list them, none is known
 	for _, process := range processes {
 		if bytes := int64(process.UsedGpuMemory); bytes > 0 && process.Pid != 0 { // unknown is 0 or -1
@@ -61,12 +56,49 @@ func (m *Monitor) Usage(uuid string) (Usage, error) {
 	return usage, nil
 }
 
-// used counts the driver's reserve too where the driver is older than 510, and cannot tell it apart.
-func (m *Monitor) used(device nvml.Device) (uint64, nvml.Return) {
+// Load measures the GPU with a UUID.
+func (m *Monitor) Load(uuid string) (job.DeviceLoad, error) {
+	nvmlMu.Lock()
+	defer nvmlMu.Unlock()
+	device, memory, err := m.open(uuid)
+	if err != nil {
+		return job.DeviceLoad{}, err
+	}
+	load := job.DeviceLoad{MemoryUsed: int64(memory.Used), MemoryTotal: int64(memory.Total)}
+	if rates, status := device.GetUtilizationRates(); status == nvml.SUCCESS {
+		load.Busy = new(int(rates.Gpu))
+	}
+	if has(m.lib, "nvmlDeviceGetTemperature") { // it is deprecated, and may go
+		if celsius, status := device.GetTemperature(nvml.TEMPERATURE_GPU); status == nvml.SUCCESS {
+			load.Temperature = new(int(celsius))
+		}
+	}
+	if milliwatts, status := device.GetPowerUsage(); status == nvml.SUCCESS {
+		load.Power = new(int(milliwatts+500) / 1000)
+	}
+	return load, nil
+}
+
+// open finds a GPU and reads its memory. It needs nvmlMu.
+func (m *Monitor) open(uuid string) (device nvml.Device, memory nvml.Memory, _ error) {
+	if m.lib == nil {
+		return nil, memory, errors.New("the GPU monitor is closed")
+	}
+	device, status := m.lib.DeviceGetHandleByUUID(uuid)
+	if status != nvml.SUCCESS {
+		return nil, memory, failure("open "+uuid, status)
+	}
+	if memory, status = m.memory(device); status != nvml.SUCCESS {
+		return nil, memory, failure("read the memory of "+uuid, status)
+	}
+	return device, memory, nil
+}
+
+// memory counts the driver's reserve as used where the driver is older than 510, and cannot tell it apart.
+func (m *Monitor) memory(device nvml.Device) (nvml.Memory, nvml.Return) {
 	if has(m.lib, "nvmlDeviceGetMemoryInfo_v2") {
 		memory, status := device.GetMemoryInfo_v2()
-		return memory.Used, status
+		return nvml.Memory{Total: memory.Total, Free: memory.Free, Used: memory.Used}, status
 	}
-	memory, status := device.GetMemoryInfo()
-	return memory.Used, status
+	return device.GetMemoryInfo()
 }

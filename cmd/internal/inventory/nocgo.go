@@ -2,7 +2,10 @@
 
 package inventory
 
-import "github.com/muster-gpu/muster/internal/dl"
+import (
+	"github.com/muster-gpu/muster/internal/dl"
+	"github.com/muster-gpu/muster/job"
+)
 
 func listCards() ([]card, error) { return nil, dl.ErrNoCgo }
 
@@ -14,6 +17,9 @@ func OpenMonitor() (*Monitor, error) { return nil, dl.ErrNoCgo }
 
 // Usage fails in a build without cgo.
 func (*Monitor) Usage(string) (Usage, error) { return Usage{}, dl.ErrNoCgo }
+
+// Load fails in a build without cgo.
+func (*Monitor) Load(string) (job.DeviceLoad, error) { return job.DeviceLoad{}, dl.ErrNoCgo }
 
 // Close has nothing to release.
 func (*Monitor) Close() {}

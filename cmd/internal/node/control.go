@@ -73,7 +73,14 @@ func (n *Node) accept(order *wire.Order) {
 	n.attempts[order.ID] = a
 	a.follow(order) // before it runs, so that an attempt which is already over never starts
 	n.tasks.Go(func() {
+		log := n.config.Log.With("job", order.ID.Job, "attempt", order.ID.Number)
+		if refusal != nil {
+			log.Warn("refused a job", "error", refusal)
+		} else {
+			log.Info("took on a job", "ranks", a.member.Grant.Ranks, "gpus", len(a.member.Grant.GPUs))
+		}
 		a.run(refusal)
+		log.Info("done with a job")
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		delete(n.attempts, order.ID)
@@ -142,7 +149,7 @@ func (n *Node) keepReporting() {
 func (n *Node) report() {
 	n.mu.Lock()
 	n.reportSeq++
-	report := wire.Report{ID: n.id, Boot: n.boot, Born: n.born, Seq: n.reportSeq, Node: n.describe(), Leaving: n.leaving}
+	report := wire.Report{ID: n.id, Boot: n.boot, Born: n.born, Seq: n.reportSeq, Node: n.describe(), Loads: n.loads(), Leaving: n.leaving}
 	for _, a := range n.attempts {
 		report.Attempts = append(report.Attempts, a.snapshot())
 	}

@@ -85,6 +85,7 @@ type Node struct {
 	dismissed chan error
 
 	diskFull atomic.Bool
+	measured atomic.Pointer[measurement]
 
 	mu        sync.Mutex
 	attempts  map[wire.AttemptID]*attempt
@@ -136,6 +137,7 @@ func (n *Node) start(ctx context.Context) (err error) {
 	}
 	n.tasks.Go(n.keepReporting)
 	n.tasks.Go(n.watchOutsiders)
+	n.tasks.Go(n.keepMeasuring)
 	select {
 	case <-n.joined:
 		return nil
