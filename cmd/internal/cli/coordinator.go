@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"fmt"
+	"net"
 	"os"
 	"slices"
 	"strconv"
@@ -28,7 +29,8 @@ func coordinatorCommand() *cobra.Command {
 
 Given no token, a new coordinator makes one and keeps it in its data directory.`,
 		Example: `  muster coordinator
-  muster coordinator --listen 10.0.0.1:7400 --data-dir /var/lib/muster`,
+  muster coordinator --listen 10.0.0.1:7400 --data-dir /var/lib/muster
+  muster coordinator --http :7402 --log-format json`,
 		Args: cobra.NoArgs,
 		RunE: func(*cobra.Command, []string) error {
 			config.Log = log.logger()
@@ -40,12 +42,21 @@ Given no token, a new coordinator makes one and keeps it in its data directory.`
 	flags.StringVar(&config.Listen, "listen", ":"+strconv.Itoa(cluster.DefaultPort), "gossip at `HOST:PORT`; NATS has the next port")
 	flags.Var(into(&config.Advertise, "IP", parseIP), "advertise", "the address at which nodes reach this host (default: that of --listen, else of the default route)")
 	flags.StringVar(&config.DataDir, "data-dir", "", "keep jobs, logs and files in `DIR` (default: under ~/.local/state/muster)")
+	flags.Var(into(&config.HTTP, "HOST:PORT|off", parseHTTP), "http", "serve the web page, /metrics and /healthz here (default: on loopback, two ports after that of --listen)")
+	flags.StringArrayVar(&config.HTTPNames, "http-name", nil, "a further host `NAME` by which browsers reach the page, as through a proxy")
 	flags.Var(into(&config.Peers, "HOST:PORT,...", cluster.ParseAddrs), "peers", "be one of these 3 or 5 coordinators, which outlive the loss of a minority")
 	flags.StringVar(&config.NATS, "nats", "", "use the NATS cluster at `URL` instead of running one; MUSTER_NATS_URL keeps a password off the command line")
 	flags.Var(into(&config.NodeTimeout, "DURATION", parseNodeTimeout), "node-timeout", "a node that is silent for this long is lost (default 5s)")
 	log.register(flags)
 	registerTokenFile(flags, &config.Token)
 	return verb
+}
+
+func parseHTTP(text string) (string, error) {
+	if _, _, err := net.SplitHostPort(text); err != nil && text != coordinator.NoHTTP {
+		return "", fmt.Errorf("%q is not HOST:PORT, :PORT for every interface, or %s", text, coordinator.NoHTTP)
+	}
+	return text, nil
 }
 
 func parseNodeTimeout(text string) (time.Duration, error) {
@@ -85,6 +96,9 @@ func runCoordinator(config coordinator.Config) (err error) {
 		fmt.Printf("On each host, with the same token in %s, run:\n\n  muster node --join %s\n\n", wire.TokenVariable, join)
 	} else {
 		fmt.Printf("Copy its token to each host, and there run:\n\n  muster node --join %s --token-file %s\n\n", join, c.TokenFile)
+	}
+	if c.HTTPAddr != "" {
+		fmt.Printf("Its web page and metrics are at %s. `muster dashboard` prints a link that logs in.\n", c.HTTPAddr)
 	}
 	<-interrupted.Done()
 	config.Log.Info("the coordinator is stopping; running jobs carry on")

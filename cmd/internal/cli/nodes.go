@@ -30,9 +30,6 @@ func nodesCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			for i := range nodes {
-				nodes[i] = nodeWithLists(nodes[i])
-			}
 			return printJSON(listed(nodes))
 		}
 		rows := [][]string{{"NODE", "STATE", "ADDRESS", "DEVICE", "MEMORY HELD", "ALSO HELD", "NOTES"}}
@@ -74,15 +71,4 @@ func nodeNotes(node job.Node) string {
 		notes = append(notes, "runs "+wire.Clip(strings.Join(node.Jobs, ","), 40))
 	}
 	return strings.Join(slices.DeleteFunc(notes, func(note string) bool { return note == "" }), "; ")
-}
-
-// nodeWithLists gives each of a node's lists a value, for JSON.
-func nodeWithLists(node job.Node) job.Node {
-	if node.Jobs = listed(node.Jobs); node.Labels == nil {
-		node.Labels = job.Labels{}
-	}
-	for i := range node.Devices {
-		node.Devices[i].Links = listed(node.Devices[i].Links)
-	}
-	return node
 }

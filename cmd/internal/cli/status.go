@@ -30,7 +30,7 @@ func statusCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(withLists(*status))
+			return printJSON(status)
 		}
 		return printStatus(status, c.Now())
 	})

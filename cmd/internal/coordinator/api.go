@@ -34,6 +34,8 @@ func (l *loop) subscribe() error {
 		query(l, wire.GetJob, func(ref *wire.JobRef) (*wire.JobDetail, error) { return l.core.Job(ref.Job) }),
 		query(l, wire.ListJobs, l.core.Jobs),
 		query(l, wire.ListNodes, func(*wire.Empty) (*wire.NodeList, error) { return l.core.Nodes(), nil }),
+		query(l, wire.BrowseJobs, l.core.Browse),
+		query(l, wire.GetTotals, func(*wire.Empty) (*wire.Totals, error) { return l.core.Totals(), nil }),
 		l.conn.Flush(),
 	)
 }

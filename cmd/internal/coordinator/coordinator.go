@@ -11,6 +11,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/muster-gpu/muster/cluster"
@@ -38,7 +39,11 @@ type Config struct {
 	Peers []string
 	// NATS holds the URLs of a NATS cluster to use, in place of the embedded server.
 	NATS string
-	// Ephemeral skips syncing to disk, for a cluster that ends with its process.
+	// HTTP is the address of the web page and the metrics, or NoHTTP. By default they are on loopback, two ports after Listen.
+	HTTP string
+	// HTTPNames are further host names by which browsers may ask for the page.
+	HTTPNames []string
+	// Ephemeral skips syncing to disk and has no HTTP by default, for a cluster that ends with its process.
 	Ephemeral bool
 	Log       *slog.Logger
 }
@@ -62,9 +67,12 @@ type Coordinator struct {
 	broker   *broker.Broker // nil with Config.NATS
 	store    *store.Store
 	disk     *diskWatch
+	leading  atomic.Bool
 	cleanups []func()
 	// TokenFile is where the token is kept, unless it was given.
 	TokenFile string
+	// HTTPAddr is where the web page is, or empty.
+	HTTPAddr string
 }
 
 // Start returns once the coordinator takes requests, or with peers, once it stands by. ctx bounds only the call.
@@ -120,6 +128,9 @@ func (c *Coordinator) start(ctx context.Context) (err error) {
 		stop()
 		group.Wait()
 	})
+	if err := c.startHTTP(conn); err != nil {
+		return err
+	}
 	return c.publishLogin()
 }
 

@@ -128,6 +128,8 @@ func (c *Coordinator) begin(ctx context.Context, lease *store.Lease) (*loop, err
 // lead runs a term, and returns why it ended.
 func (c *Coordinator) lead(ctx context.Context, l *loop) error {
 	c.config.Log.Info("this coordinator leads", "term", l.lease.Term)
+	c.leading.Store(true)
+	defer c.leading.Store(false)
 	ctx, end := context.WithCancelCause(ctx)
 	var group sync.WaitGroup
 	group.Go(func() { end(l.lease.Beat(ctx)) })

@@ -151,7 +151,7 @@ func (l *loop) announce(effects *core.Effects) {
 		_ = wire.StatusChanged(id).Publish(l.conn, nil)
 	}
 	for _, note := range effects.Notes {
-		l.log.Info(note)
+		l.log.LogAttrs(context.Background(), note.Level, note.Message, note.Attrs...)
 	}
 	for _, id := range effects.EraseEnvs {
 		l.addChore(func(ctx context.Context) error { return l.store.EraseEnv(ctx, id) })

@@ -19,6 +19,7 @@ import (
 type arrayState struct {
 	live        map[int]*jobState        // by offset
 	ended       []codec.Compact[outcome] // by offset; empty for one that is live, or not yet a job
+	endedAs     []uint8                  // by offset; an index in states
 	next        int                      // all before it are jobs
 	unborn      int                      // how many are not yet jobs
 	firstFailed *job.Status
@@ -35,7 +36,7 @@ func (a *arrayState) size() int {
 func (a *arrayState) isJob(offset int) bool { return a.live[offset] != nil || a.ended[offset] != "" }
 
 func (a *arrayState) retire(e *jobState) {
-	a.ended[e.offset] = e.shrink()
+	a.ended[e.offset], a.endedAs[e.offset] = e.shrink(), uint8(slices.Index(states, e.Status.State))
 	if delete(a.live, e.offset); len(a.live) == 0 {
 		a.live = nil // a map never gives its room back
 	}
@@ -47,7 +48,7 @@ func (j *jobState) openArray() {
 	if array == nil {
 		return
 	}
-	j.array = &arrayState{ended: make([]codec.Compact[outcome], array.Count), unborn: array.Count}
+	j.array = &arrayState{ended: make([]codec.Compact[outcome], array.Count), endedAs: make([]uint8, array.Count), unborn: array.Count}
 	if !j.Status.State.Ended() {
 		j.Status.Array = &job.ArrayStatus{Array: *array}
 		*j.counter(j.unbornState()) = array.Count

@@ -36,6 +36,7 @@ type Core struct {
 	lastTick  time.Time
 	lastSweep time.Time
 
+	totals  wire.Totals
 	pending pending
 }
 
@@ -67,7 +68,7 @@ type Effects struct {
 	EraseEnvs  []string
 	ForgetJobs []string
 
-	Notes []string // for the coordinator's log
+	Notes []Note // for the coordinator's log
 }
 
 // Env is a new job's environment.
@@ -153,8 +154,6 @@ func (c *Core) save(j *jobState) {
 	c.pending.savedJobs[j] = true
 	c.pending.changed[j.Status.ID] = true
 }
-
-func (c *Core) note(text string) { c.pending.effects.Notes = append(c.pending.effects.Notes, text) }
 
 func (c *Core) sortedNodes() []*nodeState { return slices.SortedFunc(maps.Values(c.nodes), byName) }
 

@@ -1,7 +1,6 @@
 package core
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -38,7 +37,7 @@ func (c *Core) Drain(now time.Time, request *wire.Drainage) error {
 func (c *Core) setDrained(n *nodeState, reason string) {
 	n.Drained, n.health = reason, health{}
 	c.pending.savedNodes[n], c.pending.reschedule = true, true
-	c.note(fmt.Sprintf("node %s is %s", n.name(), cmp.Or(reason, "undrained")))
+	c.noteDrain(n)
 }
 
 func (c *Core) findNode(name string) (*nodeState, error) {

@@ -33,6 +33,7 @@ type pastJob struct {
 	seq      uint64
 	nonceSum uint32
 	ended    int64 // in Unix seconds
+	listing  listing
 	outcome  codec.Compact[outcome]
 	array    *arrayState
 }
@@ -74,7 +75,7 @@ func (c *Core) retire(j *jobState) {
 	if at, found := slices.BinarySearchFunc(c.live, j, bySeq); found {
 		c.live = slices.Delete(c.live, at, at+1)
 	}
-	c.history = slices.Insert(c.history, c.history.search(j.Seq), pastJob{j.Seq, nonceSum(j.Nonce), j.Status.Ended.Unix(), j.shrink(), j.array})
+	c.history = slices.Insert(c.history, c.history.search(j.Seq), pastJob{j.Seq, nonceSum(j.Nonce), j.Status.Ended.Unix(), listingOf(&j.Status), j.shrink(), j.array})
 }
 
 // search returns where a job is, or would be.

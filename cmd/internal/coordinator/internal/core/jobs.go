@@ -192,10 +192,7 @@ func (c *Core) end(j *jobState, state job.State, code int, reason string) {
 	}
 	j.env = nil
 	c.pending.reschedule = true
-	if reason != "" {
-		reason = ": " + wire.Headline(reason)
-	}
-	c.note(fmt.Sprintf("job %s %s%s", j.Status.ID, state, reason))
+	c.noteEnd(j)
 	if j.parent != nil {
 		c.endArrayIfOver(j.parent)
 	}

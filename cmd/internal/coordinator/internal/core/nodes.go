@@ -43,6 +43,7 @@ type nodeState struct {
 
 	rival  rival
 	health health
+	loads  []*job.DeviceLoad // by device
 }
 
 // rival is another boot that claims a node's name.
@@ -83,6 +84,7 @@ func (c *Core) Report(now time.Time, report *wire.Report) {
 	}
 	wasPaused, wasLeaving := n.paused(), n.leaving
 	n.heard, n.seq, n.reported, n.quiet, n.leaving = now, report.Seq, true, false, report.Leaving
+	n.loads = report.Loads
 	if report.Node.State == job.NodeReady {
 		c.describe(n, scheduler.NewLedger(report.Node).Node())
 	}
@@ -168,7 +170,7 @@ func (c *Core) describe(n *nodeState, node job.Node) {
 	}
 	if node.State != n.Node.Node.State {
 		n.Since = c.now
-		c.note(fmt.Sprintf("node %s is %s", node.Name, node.State))
+		c.noteNodeState(&node)
 	}
 	if !reflect.DeepEqual(lasting(node), lasting(n.Node.Node)) {
 		c.pending.savedNodes[n] = true

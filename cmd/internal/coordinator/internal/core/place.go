@@ -103,13 +103,13 @@ func (c *Core) place(j *jobState, grants []job.Grant, share float64) {
 	c.enter(j, job.Running)
 	c.track(j)
 	c.orderGang(j)
-	c.note(fmt.Sprintf("job %s starts attempt %d with %d ranks", status.ID, status.Attempt, len(status.Ranks)))
+	c.noteStart(status)
 }
 
 // requeue sends a job back for its next attempt, which waits at least delay.
 func (c *Core) requeue(j *jobState, why string, delay time.Duration) {
 	status := &j.Status
-	c.note(fmt.Sprintf("job %s is requeued: %s", status.ID, wire.Headline(why)))
+	c.noteRequeue(status, why)
 	status.Attempt, status.Reason = status.Attempt+1, ""
 	status.Ranks, status.Grants, status.Timings, status.Started = nil, nil, nil, nil
 	if delay > 0 {

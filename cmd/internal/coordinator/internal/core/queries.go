@@ -80,7 +80,7 @@ func (j *jobState) rows(filter *wire.JobFilter) iter.Seq2[int, *job.Status] {
 
 // statusSize is a little more than the status takes in a message.
 func statusSize(status *job.Status) int {
-	size := 600 + len(status.Reason)
+	size := 600 + len(status.Reason) + 600*len(status.History)
 	if status.Failure != nil {
 		size += len(status.Failure.Message)
 	}
@@ -114,5 +114,5 @@ func (n *nodeState) describeHeld() job.Node {
 	for _, j := range n.jobs() {
 		node.Jobs, held = append(node.Jobs, j.Status.ID), append(held, j.Attempt.Gang[j.memberOn(n)].Grant)
 	}
-	return scheduler.NewLedger(node, held...).Node()
+	return n.withLoad(scheduler.NewLedger(node, held...).Node())
 }

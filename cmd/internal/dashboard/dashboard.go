@@ -1,0 +1,135 @@
+// Package dashboard is the cluster's web page, and the JSON routes behind it. It reaches the cluster
+// only through package client, so a coordinator and a workstation serve it alike.
+package dashboard
+
+import (
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"embed"
+	"fmt"
+	"io/fs"
+	"net"
+	"net/http"
+	"net/netip"
+	"os"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/muster-gpu/muster/client"
+)
+
+//go:embed page
+var page embed.FS
+
+// contentPolicy lets the page load only its own files. Trusted types make the browser refuse
+// to parse any string as markup, but for the plots that the server has drawn.
+const contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
+	"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types plot"
+
+// Config describes a Dashboard.
+type Config struct {
+	// Cluster is dialled at the first request that needs it.
+	Cluster client.Config
+	// Secret signs sessions, which last as long as it does.
+	Secret string
+	// Names are those by which browsers may ask for the page, beside IP addresses, localhost and this host's name.
+	Names []string
+}
+
+// Dashboard is an http.Handler.
+type Dashboard struct {
+	config  Config
+	logins  *logins
+	handler http.Handler
+	streams chan struct{} // holds a place for each log that is being followed
+
+	dialling chan struct{} // guards client
+	client   *client.Client
+}
+
+// New returns a Dashboard that has sent nothing yet.
+func New(config Config) *Dashboard {
+	host, _ := os.Hostname()
+	short, _, _ := strings.Cut(host, ".")
+	config.Names = append(slices.Clone(config.Names), "localhost", host, short)
+	d := &Dashboard{config: config, logins: newLogins(config.Secret), streams: make(chan struct{}, maxStreams), dialling: make(chan struct{}, 1)}
+	mux := http.NewServeMux()
+	d.routeAPI(mux)
+	mux.HandleFunc("GET /{$}", serveFile)
+	mux.HandleFunc("GET /assets/{file}", serveFile)
+	d.handler = http.NewCrossOriginProtection().Handler(mux)
+	return d
+}
+
+// Close ends the connection to the cluster.
+func (d *Dashboard) Close() {
+	d.dialling <- struct{}{}
+	defer func() { <-d.dialling }()
+	if d.client != nil {
+		d.client.Close()
+	}
+}
+
+func (d *Dashboard) connect(ctx context.Context) (_ *client.Client, err error) {
+	select {
+	case d.dialling <- struct{}{}:
+		defer func() { <-d.dialling }()
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	}
+	if d.client == nil {
+		if d.client, err = client.Dial(ctx, d.config.Cluster); err != nil {
+			return nil, refusal(http.StatusServiceUnavailable, "%v", err)
+		}
+	}
+	return d.client, nil
+}
+
+func (d *Dashboard) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	header := w.Header()
+	header.Set("Content-Security-Policy", contentPolicy)
+	header.Set("Cross-Origin-Opener-Policy", "same-origin")
+	header.Set("Cross-Origin-Resource-Policy", "same-origin")
+	header.Set("Referrer-Policy", "no-referrer")
+	header.Set("X-Content-Type-Options", "nosniff")
+	header.Set("Cache-Control", "no-store")
+	if !d.answersTo(r.Host) {
+		http.Error(w, "This page does not answer to that name. Use its IP address, or start the coordinator with --http-name.", http.StatusMisdirectedRequest)
+		return
+	}
+	d.handler.ServeHTTP(w, r)
+}
+
+// answersTo refuses a stranger's name, which a browser sends once that has been rebound to our address.
+func (d *Dashboard) answersTo(host string) bool {
+	if name, _, err := net.SplitHostPort(host); err == nil {
+		host = name
+	}
+	_, err := netip.ParseAddr(strings.Trim(host, "[]"))
+	return err == nil || host != "" && slices.ContainsFunc(d.config.Names, func(name string) bool { return strings.EqualFold(name, host) })
+}
+
+// contentTypes does not depend on the host's own table, which a browser would hold us to.
+var contentTypes = map[string]string{
+	".html": "text/html; charset=utf-8", ".css": "text/css; charset=utf-8", ".js": "text/javascript; charset=utf-8", ".svg": "image/svg+xml",
+}
+
+// serveFile needs no login: the files are the same for every cluster.
+func serveFile(w http.ResponseWriter, r *http.Request) {
+	name := r.PathValue("file")
+	if name == "" {
+		name = "index.html"
+	}
+	data, err := fs.ReadFile(page, "page/"+name)
+	if err != nil {
+		http.NotFound(w, r)
+		return
+	}
+	w.Header().Set("Content-Type", contentTypes[path.Ext(name)])
+	w.Header().Set("Cache-Control", "no-cache")
+	w.Header().Set("ETag", fmt.Sprintf(`"%.8x"`, sha256.Sum256(data)))
+	http.ServeContent(w, r, name, time.Time{}, bytes.NewReader(data))
+}

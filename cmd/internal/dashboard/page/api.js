@@ -1,0 +1,56 @@
+// The routes are relative, so that the page also works under a proxy's prefix.
+
+const sessionKey = 'muster.session';
+
+export class Refusal extends Error {
+  constructor(status, message) {
+    super(message);
+    this.status = status;
+  }
+}
+
+export function search(params) {
+  const text = String(new URLSearchParams(Object.entries(params).filter(([, value]) => value != null && value !== '')));
+  return text && '?' + text;
+}
+
+async function request(path, options) {
+  const headers = {Authorization: 'Bearer ' + localStorage.getItem(sessionKey)};
+  const response = await fetch('api/v1/' + path, {...options, headers}).catch(() => {
+    throw new Refusal(0, 'the server does not answer');
+  });
+  if (response.ok) return response;
+  const body = await response.json().catch(() => ({}));
+  throw new Refusal(response.status, body.error ?? `the server answers ${response.status}`);
+}
+
+const patience = () => AbortSignal.timeout(15000);
+
+export async function get(path, params = {}) {
+  return (await request(path + search(params), {signal: patience()})).json();
+}
+
+export async function post(path, body = {}) {
+  return (await request(path, {method: 'POST', body: JSON.stringify(body), signal: patience()})).json();
+}
+
+// stream yields the lines of JSON that have arrived together.
+export async function* stream(path, params, signal) {
+  const reader = (await request(path + search(params), {signal})).body.pipeThrough(new TextDecoderStream()).getReader();
+  for (let rest = ''; ;) {
+    const {value, done} = await reader.read();
+    if (done) return;
+    const lines = (rest + value).split('\n');
+    rest = lines.pop();
+    yield lines.map(line => JSON.parse(line));
+  }
+}
+
+export async function logIn(ticket) {
+  localStorage.setItem(sessionKey, (await post('session', {ticket})).session);
+}
+
+export const logOut = () => localStorage.removeItem(sessionKey);
+export const hasSession = () => localStorage.getItem(sessionKey) !== null;
+export const jobPath = id => 'jobs/' + encodeURIComponent(id);
+export const nodePath = name => 'nodes/' + encodeURIComponent(name);

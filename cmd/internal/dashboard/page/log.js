@@ -1,0 +1,122 @@
+import {jobPath, stream} from './api.js';
+import {h} from './dom.js';
+import {bytes} from './format.js';
+import {card} from './parts.js';
+
+const mostLines = 3000;
+const longestLine = 8000;
+const retryPause = 2000;
+// Colours, cursor movement and titles; then any other control character but tab and carriage return.
+const controls = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]/g;
+
+// LogPane follows a job's output, and keeps its last lines.
+export class LogPane {
+  #id;
+  #filter = {};
+  #pane;
+  #following = new AbortController();
+  #ended = false;
+  #open = new Map(); // by source, the line that has no newline yet
+  #attempt;
+
+  constructor(id) {
+    this.#id = id;
+    document.addEventListener('visibilitychange', this.#resume);
+  }
+
+  close() {
+    document.removeEventListener('visibilitychange', this.#resume);
+    this.#following.abort();
+  }
+
+  card(job) {
+    const choose = (name, n) => n > 1 && h('select', {'aria-label': name, onchange: event => {
+      this.#filter[name] = event.target.value;
+      this.#follow();
+    }}, h('option', {value: ''}, `All ${name}s`), Array.from({length: n}, (_, i) => h('option', {value: i}, `${name} ${i}`)));
+    this.ranks = Math.max(this.ranks ?? 0, job.ranks.length);
+    return card('Log', [choose('attempt', job.attempt + 1), choose('rank', this.ranks)],
+      h('.log', {id: 'log', tabindex: 0, 'data-plain': this.ranks <= 1 && !job.array, mount: pane => {
+        this.#pane = pane;
+        this.#follow();
+      }}));
+  }
+
+  // A browser has few connections for each server, so a hidden page gives its own up.
+  #resume = () => {
+    if (this.#pane && !this.#ended) this.#follow();
+  };
+
+  async #follow() {
+    this.#following.abort();
+    const {signal} = this.#following = new AbortController();
+    this.#ended = false;
+    while (!signal.aborted && !this.#ended && !document.hidden) {
+      let fresh = true, failure = 'the stream broke off';
+      try {
+        for await (const events of stream(jobPath(this.#id) + '/logs', this.#filter, signal)) {
+          if (fresh) this.#clear(); // every stream starts from the beginning
+          fresh = false;
+          this.#show(events);
+          failure = events.at(-1)?.error ?? failure;
+        }
+      } catch (error) {
+        failure = error.message;
+      }
+      if (signal.aborted || this.#ended) return;
+      this.#pane.querySelector('.lost')?.remove();
+      this.#remark(`${failure}; trying again`).classList.add('lost');
+      await new Promise(resolve => setTimeout(resolve, retryPause));
+    }
+  }
+
+  #clear() {
+    this.#pane.replaceChildren();
+    this.#open.clear();
+    this.#attempt = 0;
+  }
+
+  #show(events) {
+    const pane = this.#pane, atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 24;
+    for (const {output, skipped, end} of events) {
+      if (skipped) {
+        this.#open.clear();
+        this.#remark(`${bytes(skipped)} skipped; muster logs ${this.#id} has it all`);
+      }
+      if (output) this.#write(output);
+      this.#ended ||= end;
+    }
+    if (pane.childElementCount > mostLines) {
+      for (let surplus = pane.childElementCount - mostLines; surplus >= 0; surplus--) pane.firstChild.remove();
+      pane.prepend(this.#remark(`only the last lines are shown; muster logs ${this.#id} has them all`));
+    }
+    if (atEnd) pane.scrollTop = pane.scrollHeight;
+  }
+
+  #remark(words) {
+    return this.#pane.appendChild(Object.assign(document.createElement('div'), {className: 'remark', textContent: words}));
+  }
+
+  #write({job, attempt, rank, stderr, text}) {
+    if (job === this.#id && attempt !== this.#attempt) this.#remark('attempt ' + attempt);
+    this.#attempt = attempt;
+    const source = [job, attempt, rank, stderr].join(), pieces = text.split('\n');
+    if (pieces.length > mostLines + 1) this.#open.delete(source);
+    pieces.slice(-mostLines - 1).forEach((piece, i, kept) => {
+      const last = i === kept.length - 1;
+      if (last && !piece) return;
+      const line = this.#open.get(source) ?? {text: '', element: document.createElement('div')};
+      if (!line.element.isConnected) {
+        line.element.className = stderr ? 'line stderr' : 'line';
+        line.element.dataset.source = job === this.#id ? rank : job + (rank ? ':' + rank : '');
+        this.#pane.append(line.element);
+      }
+      // As in a terminal, what follows a carriage return replaces the line, which is how progress bars move.
+      const whole = line.text + piece;
+      line.text = whole.slice(whole.replace(/\r{1,2}$/, '').lastIndexOf('\r') + 1).slice(0, longestLine);
+      line.element.textContent = line.text.replace(controls, '').replaceAll('\r', '') + (line.text.length === longestLine ? ' …' : '');
+      if (last) this.#open.set(source, line);
+      else this.#open.delete(source);
+    });
+  }
+}

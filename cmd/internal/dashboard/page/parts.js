@@ -1,0 +1,88 @@
+// The pieces that several views share.
+
+import {jobPath, nodePath} from './api.js';
+import {h} from './dom.js';
+import {ago, between, bytes, clock, count, percent, plural} from './format.js';
+
+export const jobLink = (id, ...label) => h('a', {href: '#/' + jobPath(id)}, label.length ? label : id);
+export const nodeLink = name => h('a', {href: '#/' + nodePath(name)}, name);
+export const badge = state => h('span.badge', {'data-state': state}, state);
+export const empty = (...words) => h('p.empty', words);
+export const dash = h('span.faint', '–');
+export const joined = (items, separator) => items.flatMap((item, i) => i ? [separator, item] : [item]);
+
+export function card(title, aside, ...body) {
+  return h('section.card', h('header', h('h2', title), h('.aside', aside)), body);
+}
+
+export function heading(title, ...rest) {
+  return h('.heading', h('h1', title), rest);
+}
+
+export function notice(tone, title, text) {
+  return h('.notice', {'data-tone': tone}, h('strong', title), text && h('pre', text));
+}
+
+// facts takes pairs of a name and a value, and leaves out those with no value.
+export function facts(pairs) {
+  return h('dl.facts.card', pairs.filter(([, value]) => value != null && value !== false && value !== '')
+    .map(([name, value]) => h('div', h('dt', name), h('dd', value))));
+}
+
+// table takes columns of [heading, classes, cell]. It leaves out a column that is false.
+export function table(columns, rows) {
+  columns = columns.filter(Boolean);
+  return h('.scroll', h('table',
+    h('thead', h('tr', columns.map(([name, classes]) => h('th', {class: classes}, name)))),
+    h('tbody', rows.map((row, i) => h('tr', columns.map(([, classes, cell]) => h('td', {class: classes}, cell(row, i) ?? dash)))))));
+}
+
+export const bar = (part, whole) => h('.bar', {vars: {part: whole > 0 ? Math.min(part / whole, 1).toFixed(3) : '0'}}, h('i'));
+export const meter = (part, whole, format = count) => h('.meter', h('span', format(part), h('span.faint', ' / ' + format(whole))), bar(part, whole));
+export const memoryMeter = (part, whole) => meter(part, whole, bytes);
+export const busyMeter = busy => busy == null ? null : h('.meter.short', h('span', percent(busy)), bar(busy, 100));
+
+// chips takes triples of a value, its label and how many it picks.
+export function chips(choices, current, hrefOf) {
+  return h('nav.chips', choices.map(([value, label, n]) =>
+    h('a', {href: hrefOf(value), 'aria-current': value === current && 'true'}, label, h('span', count(n)))));
+}
+
+export function searchBox(placeholder, value, changed) {
+  return h('input.search', {type: 'search', placeholder, 'aria-label': placeholder, value, oninput: event => changed(event.target.value.trim())});
+}
+
+export const stateNames = ['running', 'queued', 'succeeded', 'failed', 'cancelled'];
+
+export function arrayBar(array) {
+  return h('.stack', ['succeeded', 'failed', 'cancelled', 'running', 'queued'].map(state =>
+    array[state] > 0 && h('i', {'data-state': state, vars: {part: String(array[state])}})));
+}
+
+export const arrayCounts = array => stateNames.filter(state => array[state]).map(state => `${count(array[state])} ${state}`).join(', ');
+
+function size(job) {
+  if (job.array) return plural(job.array.count, 'element');
+  if (!job.rank_count) return null;
+  return `${plural(job.node_count, 'node')} · ${job.gpu_count ? plural(job.gpu_count, 'GPU') : plural(job.rank_count, 'rank')}`;
+}
+
+// jobColumns are those of every list of jobs, by name. Times are by the coordinator's clock, which now is.
+export function jobColumns(now) {
+  const reason = job => [job.array && arrayCounts(job.array), job.reason].filter(Boolean).join('; ');
+  return {
+    job: ['Job', 'name', job => jobLink(job.id, h('span.id', job.id), h('bdi', {title: job.name}, job.name))],
+    user: ['User', 'user', job => h('bdi', job.user)],
+    state: ['State', '', job => [badge(job.state), job.attempt > 0 && h('span.faint', ` attempt ${job.attempt}`)]],
+    size: ['Size', '', size],
+    time: ['Run time', 'number', job => job.started && between(job.started, job.ended ?? now)],
+    waited: ['Waiting', 'number', job => between(job.submitted, now)],
+    submitted: ['Submitted', 'number', job => h('span', {title: clock(job.submitted)}, ago(job.submitted, now))],
+    reason: ['Reason', 'prose', job => h('span', {title: reason(job)}, reason(job))],
+  };
+}
+
+export function jobTable(page, ...names) {
+  const columns = jobColumns(page.now);
+  return table(names.map(name => columns[name]), page.jobs);
+}

@@ -1,0 +1,151 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/chromedp/chromedp"
+
+	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/job"
+)
+
+// browser is a headless Chromium with one tab.
+type browser struct {
+	*rig
+	ctx context.Context
+}
+
+func findChromium(t *testing.T) string {
+	for _, name := range []string{"chromium", "chromium-browser", "google-chrome"} {
+		if path, err := exec.LookPath(name); err == nil {
+			return path
+		}
+	}
+	t.Skip("the web page is tested in Chromium, and there is none on PATH")
+	return ""
+}
+
+func (r *rig) startBrowser(chromium string) browser {
+	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(chromium), chromedp.DisableGPU, chromedp.WindowSize(1360, 900),
+		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
+		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
+	ctx, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
+	r.t.Cleanup(stopAllocator)
+	ctx, stop := chromedp.NewContext(ctx)
+	r.t.Cleanup(stop)
+	if err := chromedp.Do(ctx); err != nil {
+		r.t.Fatalf("start %s: %v", chromium, err)
+	}
+	return browser{r, ctx}
+}
+
+func perform[T any](b browser, action chromedp.Action[T]) T {
+	b.t.Helper()
+	ctx, cancel := context.WithTimeout(b.ctx, patience)
+	defer cancel()
+	result, err := chromedp.Run(ctx, action)
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	return result
+}
+
+func (b browser) evaluate(script string) string {
+	b.t.Helper()
+	return perform(b, chromedp.Evaluate[string]("String("+script+")"))
+}
+
+// sees waits until the first element that a selector picks has some text.
+func (b browser) sees(selector, words string) {
+	b.t.Helper()
+	b.eventually(func() error {
+		if text := b.evaluate(fmt.Sprintf("document.querySelector(%q)?.textContent ?? '\\0'", selector)); text == "\x00" || !strings.Contains(text, words) {
+			return fmt.Errorf("no %q in %s of\n%s", words, selector, b.evaluate("document.body.innerText"))
+		}
+		return nil
+	})
+}
+
+func (b browser) click(selector string) {
+	b.t.Helper()
+	b.sees(selector, "")
+	perform(b, chromedp.Click(chromedp.CSS(selector)))
+}
+
+func TestThePageInABrowser(t *testing.T) {
+	t.Parallel()
+	chromium := findChromium(t)
+	r := newCluster(t, "a", "b")
+	b := r.startBrowser(chromium)
+	perform(b, chromedp.Navigate(r.stranger(r.addr).origin))
+	b.sees("#login", "muster dashboard")
+
+	link := strings.TrimSpace(r.muster("dashboard"))
+	b.evaluate(fmt.Sprintf("location = %q", link))
+	b.sees("main", "Nothing is running")
+	if address := b.evaluate("location"); strings.Contains(address, "ticket") {
+		t.Errorf("the address is still %s", address)
+	}
+	b.evaluate(`(window.problems = [], ['error', 'unhandledrejection', 'securitypolicyviolation'].forEach(
+		kind => addEventListener(kind, event => problems.push(event.message ?? event.reason ?? event.violatedDirective))))`)
+
+	// All that follows appears with no reload.
+	const markup = `<img src=x onerror=alert(1)><b>bold</b>`
+	id := r.submit("-N", "2", "--cpus-per-rank", "2", "--name", markup, "--", "sh", "-c",
+		`echo "$0"; until [ -e go ]; do sleep 0.05; done; printf '10%%\r\033[1m100%%\033[0m of %s\n' $RANK; exec sleep 1000`, markup)
+	bench := strings.TrimSpace(r.muster("bench", "allreduce", "--detach", "-N", "2", "-e", "1K", "-f", "8", "-n", "2", "-w", "1"))
+	b.sees(".pair", markup)
+	b.sees(".pair", r.status(bench).Reason)
+	b.click(`a[href="#/jobs/` + id + `"]`)
+	b.sees("#job-name", markup)
+	b.sees(".heading .badge", "running")
+	b.sees("#log", markup)
+	r.write("go", "")
+	b.sees("#log", "100% of 1")
+	if log := b.evaluate("log.innerText"); strings.Contains(log, "10%") {
+		t.Errorf("a progress bar has left its trail: %q", log)
+	}
+	if made := b.evaluate("document.querySelectorAll('main img, main b').length"); made != "0" {
+		t.Errorf("a job has made %s elements", made)
+	}
+
+	b.click("#cancel")
+	b.click("#confirm")
+	b.sees(".heading .badge", "cancelled")
+	if status := r.status(id); status.State != job.Cancelled || status.Reason != "cancelled by "+client.User() {
+		t.Errorf("got %+v", status)
+	}
+
+	b.click(`#bar a[href="#/benchmarks"]`)
+	b.sees(".plots svg", "GB/s")
+
+	b.click(`#bar a[href="#/nodes"]`)
+	b.click(`a[href="#/nodes/b"]`)
+	b.click("#drain")
+	perform(b, chromedp.SendKeys(chromedp.CSS("dialog input"), markup))
+	b.click("#confirm")
+	b.sees(".notice", "drained by "+client.User()+": "+markup)
+
+	b.click(`#bar a[href="#/jobs"]`)
+	b.sees("tbody", markup)
+	perform(b, chromedp.SendKeys(chromedp.CSS(".search"), "nothing"))
+	b.sees("main", "No job matches")
+
+	r.coordinator.kill()
+	b.sees(".pulse", "offline")
+	r.startCoordinator()
+	b.sees(".pulse", "live")
+	if problems := b.evaluate("problems"); problems != "" {
+		t.Errorf("the page had these problems: %s", problems)
+	}
+
+	b.click("#logout")
+	b.sees("#login", "muster dashboard")
+	b.evaluate(fmt.Sprintf("location = %q", link))
+	b.sees("#login", "this link has been used")
+}
