@@ -38,7 +38,7 @@ func TestCompletionAndAdviceKnowTheCluster(t *testing.T) {
 		"run --export ":                      "all none",
 		"run --gpus":                         "--gpus-per-node",
 		"run -f kmeans/job.yaml --set ":      "count= iterations=",
-		"run -f kmeans/job.yaml --input cen": "centroids=",
+		"run -f kmeans --input cen": "centroids=",
 		"bench allreduce -d bf":              "bfloat16",
 	} {
 		r.eventually(func() error { // completion gives up on a cluster that is slow to answer

@@ -109,6 +109,7 @@ func TestBadInputIsExplained(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
 	r.write("typo.yaml", "command: [true]\n\nnnode: 2\n")
+	r.write("notes.txt", "")
 	r.write("broken/job.yaml", "kernels: k.cu\narrays:\n  x: {shape: [1], dtype: int32}\nsteps:\n  - {kernel: k, threads: 1, args: [x]}\n")
 	r.write("broken/k.cu", "__global__ void k(int *x) {\n  *x = undeclared_name;\n}\n")
 	for line, c := range map[string]struct {
@@ -126,7 +127,8 @@ func TestBadInputIsExplained(t *testing.T) {
 		"run -f typo.yaml":                 {2, []string{"typo.yaml:3", `"nnode"`, "nnodes"}},
 		"run -f broken/job.yaml":           {1, []string{"k.cu:2", "undeclared_name"}},
 		"run --out typo.yaml true":         {2, []string{"--out", "not a folder"}},
-		"run typo.yaml":                    {127, []string{"write ./typo.yaml"}},
+		"run notes.txt":                    {127, []string{"write ./notes.txt"}},
+		"run typo.yaml":                    {2, []string{"muster run -f typo.yaml"}},
 		"run -e RANK=7 true":               {0, []string{"RANK is ignored"}},
 		"run --on rack=a --on rack=b true": {2, []string{"both a and b"}},
 		"coordinator --listen ADDR --peers ADDR,127.0.0.1:1":                    {job.ExitOther, []string{"makes 2 coordinators"}},

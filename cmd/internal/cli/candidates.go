@@ -154,7 +154,7 @@ func askCluster[T any](verb *cobra.Command, ask func(*client.Client, context.Con
 // declaredNames offers the params or the arrays of the job file on the command line.
 func declaredNames(verb *cobra.Command, params bool) (names []string) {
 	file, _ := verb.Flags().GetString("file") // without one, there is nothing to load
-	spec, err := job.Load(file)
+	spec, err := loadJob(file)
 	if err != nil || spec.Kernel == nil {
 		return nil
 	}

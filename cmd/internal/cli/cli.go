@@ -88,6 +88,7 @@ func configure(root *cobra.Command) {
 	root.CompletionOptions.DisableDefaultCmd = true
 	root.SetFlagErrorFunc(explainFlagError)
 	root.SetHelpFunc(showHelp)
+	explainArgumentCounts(root)
 	root.SilenceErrors, root.SilenceUsage = true, true
 	// torchrun takes its flags in both spellings, and job files use the other one.
 	root.SetGlobalNormalizationFunc(func(_ *pflag.FlagSet, name string) pflag.NormalizedName {

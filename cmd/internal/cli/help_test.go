@@ -103,6 +103,8 @@ func TestTyposGetSuggestions(t *testing.T) {
 		"run --mem 2G true":     "unknown flag: --mem; did you mean --memory?",
 		"run --standalon true":  "unknown flag: --standalon",
 		"run -local 2 true":     "unknown shorthand flag: 'l' in -local; did you mean --local?",
+		"nodes all":             "unexpected \"all\"; write `muster nodes [flags]`",
+		"backup":                "an argument is missing; write `muster backup FILE [flags]`",
 		"logs 1 --folow":        "unknown flag: --folow; did you mean --follow?",
 		"logs 1 --rank first":   `--rank takes a whole number, not "first"`,
 		"status 1 --json=maybe": `--json takes true or false, not "maybe"`,

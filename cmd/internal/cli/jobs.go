@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"fmt"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -57,6 +58,9 @@ func jobsCommand() *cobra.Command {
 			return printJSON(listed(jobs))
 		}
 		err = printJobs(jobs, c.Now())
+		if all == 0 && !filter.All && isTerminal(os.Stdout) {
+			say("no job is queued or running; -a also lists those that have ended")
+		}
 		if len(jobs) < all && !verb.Flags().Changed("last") {
 			say("%d older jobs are left out; --last N shows more", all-len(jobs))
 		}

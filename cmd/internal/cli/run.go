@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 
 	"github.com/spf13/cobra"
 
@@ -26,9 +27,7 @@ func runCommand() *cobra.Command {
 		Short: "Run a command or a kernel job",
 		Long: `Run a command, with a process for each rank, or the kernel job of a job file.
 
-Attached, it shows the ranks' output and exits with the code of the rank that failed first,
-with 2 for a bad command line or job, or with 125 for any other failure.
-Ctrl-C cancels the job with its grace, and a second one kills it.
+Attached, it shows the ranks' output and exits with the code of the rank that failed first, with 2 for a bad command line or job, or with 125 for any other failure. Ctrl-C cancels the job with its grace, and a second one kills it.
 
 Each flag that describes the job is also a key of the job file, with _ for -. A flag overrides the file.`,
 		Example: `  muster run -N 2 --gpus-per-node 8 -- python train.py
@@ -63,7 +62,7 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 	}
 	flags := verb.Flags()
 	flags.SetInterspersed(false) // what follows the command's name is the command's
-	flags.StringVarP(&options.file, "file", "f", "", "read the job from `FILE`")
+	flags.StringVarP(&options.file, "file", "f", "", "read the job from `FILE`, or from a folder's job.yaml")
 	flags.Var(assignments(&options.params, "PARAM=VALUE"), "set", "change a param of a kernel job")
 	flags.Var(assignments(&options.inputs, "ARRAY=FILE"), "input", "read an array of a kernel job from another file")
 	flags.StringVar(&options.out, "out", ".", "write the job's outputs under `DIR`")
@@ -77,11 +76,13 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
 func (o *runOptions) spec(command []string) (spec *job.Spec, err error) {
 	spec = &job.Spec{}
 	if o.file != "" {
-		if spec, err = job.Load(o.file); err != nil {
+		if spec, err = loadJob(o.file); err != nil {
 			return nil, err
 		}
 	} else if len(command) == 0 {
 		return nil, usageErrorf("nothing to run: give a command after --, or a job file with -f")
+	} else if extension := filepath.Ext(command[0]); extension == ".yaml" || extension == ".yml" {
+		return nil, usageErrorf("%s is a job file, so write `muster run -f %[1]s`", command[0])
 	}
 	if len(command) > 0 {
 		spec.Command, spec.CommandDir = command, ""
@@ -100,6 +101,14 @@ func (o *runOptions) spec(command []string) (spec *job.Spec, err error) {
 		}
 	}
 	return spec, nil
+}
+
+// loadJob takes a folder, such as an example's, for the job.yaml in it.
+func loadJob(path string) (*job.Spec, error) {
+	if info, err := os.Stat(path); err == nil && info.IsDir() {
+		path = filepath.Join(path, "job.yaml")
+	}
+	return job.Load(path)
 }
 
 // collect fetches the outputs, and if they cannot be written, sees to it that they are not lost.

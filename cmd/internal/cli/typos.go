@@ -78,3 +78,25 @@ func explainFlagError(verb *cobra.Command, err error) error {
 	}
 	return err
 }
+
+// explainArgumentCounts shows a verb's usage in place of cobra's "accepts 1 arg(s)", and of its
+// calling a stray word an unknown command.
+func explainArgumentCounts(verb *cobra.Command) {
+	for _, child := range verb.Commands() {
+		explainArgumentCounts(child)
+	}
+	check := verb.Args
+	if check == nil || verb.HasSubCommands() {
+		return
+	}
+	verb.Args = func(verb *cobra.Command, args []string) error {
+		err := check(verb, args)
+		switch {
+		case err == nil || !strings.Contains(err.Error(), " arg(s)") && !strings.HasPrefix(err.Error(), "unknown command"):
+			return err
+		case len(args) == 0:
+			return fmt.Errorf("an argument is missing; write `%s`", verb.UseLine())
+		}
+		return fmt.Errorf("unexpected %q; write `%s`", args[len(args)-1], verb.UseLine())
+	}
+}
