@@ -14,13 +14,16 @@ import (
 
 // Marshal encodes value, leaving out empty fields. Equal values give equal bytes,
 // provided that their maps are map[string]string or map[string]bool: only those are sorted.
-func Marshal[T any](value *T) ([]byte, error) {
+func Marshal[T any](value *T) ([]byte, error) { return encode(value, true) }
+
+func encode[T any](value *T, named bool) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := msgpack.GetEncoder()
 	defer msgpack.PutEncoder(encoder)
 	encoder.Reset(&out)
 	encoder.SetCustomStructTag("json")
-	encoder.SetOmitEmpty(true)
+	encoder.UseArrayEncodedStructs(!named)
+	encoder.SetOmitEmpty(named)
 	encoder.SetSortMapKeys(true)
 	encoder.UseCompactInts(true)
 	if err := encoder.Encode(value); err != nil {

@@ -1,29 +1,16 @@
 package codec
 
-import (
-	"bytes"
-	"fmt"
-
-	"github.com/vmihailenco/msgpack/v5"
-)
-
 // Compact is a value without its field names, at a fraction of its size in memory.
 // Only the program that made one can read it, so it is never sent or stored.
 type Compact[T any] string
 
 // Shrink panics if T is a type that cannot be encoded.
 func Shrink[T any](value *T) Compact[T] {
-	var out bytes.Buffer
-	encoder := msgpack.GetEncoder()
-	defer msgpack.PutEncoder(encoder)
-	encoder.Reset(&out)
-	encoder.SetCustomStructTag("json")
-	encoder.UseArrayEncodedStructs(true)
-	encoder.UseCompactInts(true)
-	if err := encoder.Encode(value); err != nil {
-		panic(fmt.Sprintf("shrink %T: %v", value, err))
+	data, err := encode(value, false)
+	if err != nil {
+		panic(err)
 	}
-	return Compact[T](out.String())
+	return Compact[T](data)
 }
 
 // Expand returns a copy of the value that was shrunk.
