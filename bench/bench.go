@@ -31,12 +31,12 @@ type runner struct {
 }
 
 // Run is called by every rank of a job, and uses the rank's device. Rank 0 writes a table as it
-// goes, and returns the Report; other ranks return nil. A wrong element is an error on every rank.
-func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.Writer) (*Report, error) {
+// goes, and returns the report; other ranks return nil. A wrong element is an error on every rank.
+func Run(ctx context.Context, comm *collective.Comm, config job.Bench, table io.Writer) (*job.BenchReport, error) {
 	return runOn(ctx, os.Getenv("MUSTER_NODE"), comm, config, table)
 }
 
-func runOn(ctx context.Context, node string, comm *collective.Comm, config job.Bench, table io.Writer) (*Report, error) {
+func runOn(ctx context.Context, node string, comm *collective.Comm, config job.Bench, table io.Writer) (*job.BenchReport, error) {
 	if err := config.Validate(); err != nil {
 		return nil, err
 	}
@@ -97,13 +97,13 @@ func gpuStream(ctx context.Context, comm *collective.Comm) (*cuda.Stream, error)
 }
 
 // connect makes a first call, after which the path is known.
-func (r *runner) connect(ctx context.Context) (*Report, error) {
+func (r *runner) connect(ctx context.Context) (*job.BenchReport, error) {
 	empty := span{pool: r.dst}.buffer()
 	if err := r.comm.Broadcast(ctx, empty, 0); err != nil {
 		return nil, err
 	}
 	backend, detail := r.comm.Path(empty)
-	report := &Report{Collective: r.config.Collective, Backend: backend, Path: backend, Ranks: r.ranks}
+	report := &job.BenchReport{Collective: r.config.Collective, Backend: backend, Path: backend, Ranks: r.ranks}
 	for _, node := range r.nodes {
 		if node != "" && !slices.Contains(report.Nodes, node) {
 			report.Nodes = append(report.Nodes, node)
@@ -150,7 +150,7 @@ func (r *runner) settings(o operation) iter.Seq[int64] {
 	}
 }
 
-func (r *runner) run(ctx context.Context, table io.Writer) (*Report, error) {
+func (r *runner) run(ctx context.Context, table io.Writer) (*job.BenchReport, error) {
 	report, err := r.connect(ctx)
 	if err != nil {
 		return nil, err
@@ -164,7 +164,7 @@ func (r *runner) run(ctx context.Context, table io.Writer) (*Report, error) {
 	}
 	for _, name := range names {
 		writeHeader(table, report, name, &r.config)
-		var results []Result
+		var results []job.BenchResult
 		for size := range r.settings(operations[name]) {
 			result, err := r.measure(ctx, name, size)
 			if err != nil {

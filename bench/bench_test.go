@@ -19,7 +19,7 @@ func quick(name string) job.Bench {
 	return config
 }
 
-func run(t *testing.T, ranks int, device string, config job.Bench) (report *Report, table string, err error) {
+func run(t *testing.T, ranks int, device string, config job.Bench) (report *job.BenchReport, table string, err error) {
 	t.Helper()
 	var text strings.Builder
 	err = collective.RunLocal(t.Context(), ranks, device, func(ctx context.Context, comm *collective.Comm) error {

@@ -30,7 +30,7 @@ func (r Regression) String() string {
 
 // Compare finds the figures of a valid report that are worse than the baseline's by more than a
 // tolerance, such as 0.2 for a fifth more time. It fails if the two do not measure the same thing.
-func Compare(baseline, report *Report, tolerance float64) (*Comparison, error) {
+func Compare(baseline, report *job.BenchReport, tolerance float64) (*Comparison, error) {
 	c := new(Comparison)
 	switch {
 	case (baseline.Links == nil) != (report.Links == nil):
@@ -51,16 +51,16 @@ func Compare(baseline, report *Report, tolerance float64) (*Comparison, error) {
 type change struct {
 	series        string
 	size          int64
-	before, after [2]Timing
+	before, after [2]job.BenchTiming
 	slower        [2]bool
 }
 
-func (c *Comparison) addResults(baseline, report *Report, tolerance float64) error {
+func (c *Comparison) addResults(baseline, report *job.BenchReport, tolerance float64) error {
 	type key struct {
 		series string
 		size   int64
 	}
-	known := map[key]Result{}
+	known := map[key]job.BenchResult{}
 	for _, old := range baseline.Results {
 		known[key{old.Series(), old.Size}] = old
 	}
@@ -71,7 +71,7 @@ func (c *Comparison) addResults(baseline, report *Report, tolerance float64) err
 			c.Unmatched++
 			continue
 		}
-		next := change{series: now.Series(), size: now.Size, before: [2]Timing{old.OutOfPlace, old.InPlace}, after: [2]Timing{now.OutOfPlace, now.InPlace}}
+		next := change{series: now.Series(), size: now.Size, before: [2]job.BenchTiming{old.OutOfPlace, old.InPlace}, after: [2]job.BenchTiming{now.OutOfPlace, now.InPlace}}
 		for form, after := range next.after {
 			// The mean and the median come from separate passes, which one hiccup cannot both spoil.
 			next.slower[form] = after.Time > next.before[form].Time*(1+tolerance) && after.P50 > next.before[form].P50*(1+tolerance)
@@ -106,7 +106,7 @@ func confirmed(changes []change, at, form int) bool {
 	return alone || changes[at].slower[1-form]
 }
 
-func (c *Comparison) addLinks(baseline, report *Report, tolerance float64) error {
+func (c *Comparison) addLinks(baseline, report *job.BenchReport, tolerance float64) error {
 	if baseline.Links.Size != report.Links.Size {
 		return fmt.Errorf("the baseline has messages of %s (-e), and this benchmark of %s", bytesize.Format(baseline.Links.Size), bytesize.Format(report.Links.Size))
 	}

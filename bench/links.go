@@ -37,7 +37,7 @@ type survey struct {
 	latency, bandwidth []float64
 }
 
-func (r *runner) measureLinks(ctx context.Context, report *Report, table io.Writer) (err error) {
+func (r *runner) measureLinks(ctx context.Context, report *job.BenchReport, table io.Writer) (err error) {
 	count := len(report.Nodes)
 	if count < 2 {
 		return errors.New("links are measured between 2 or more nodes of a cluster")

@@ -32,7 +32,7 @@ func TestRoundsPairEveryNodeOnceAndNoneTwiceAtATime(t *testing.T) {
 }
 
 func TestOneRankSpeaksForEachNode(t *testing.T) {
-	var report *Report
+	var report *job.BenchReport
 	var table strings.Builder
 	err := collective.RunLocal(t.Context(), 5, "cpu", func(ctx context.Context, comm *collective.Comm) error {
 		mine, err := runOn(ctx, []string{"c", "c", "a", "b", "b"}[comm.Rank()], comm, quick(job.BenchLinks), &table)
@@ -53,14 +53,14 @@ func TestOneRankSpeaksForEachNode(t *testing.T) {
 }
 
 // evenLinks has the same figures for every link.
-func evenLinks(nodes ...string) *Report {
+func evenLinks(nodes ...string) *job.BenchReport {
 	links := &job.Links{Size: 1 << 20}
 	for from := range nodes {
 		links.Latency = append(links.Latency, slices.Repeat([]float64{20}, len(nodes)))
 		links.Bandwidth = append(links.Bandwidth, slices.Repeat([]float64{12.5}, len(nodes)))
 		links.Latency[from][from], links.Bandwidth[from][from] = 0, 0
 	}
-	return &Report{Collective: job.BenchLinks, Backend: "tcp", Path: "tcp", Ranks: len(nodes), Nodes: nodes, Links: links}
+	return &job.BenchReport{Collective: job.BenchLinks, Backend: "tcp", Path: "tcp", Ranks: len(nodes), Nodes: nodes, Links: links}
 }
 
 func TestTheMatrixStarsSlowLinksAtAnySize(t *testing.T) {

@@ -19,11 +19,11 @@ const (
 	mostSlowNamed  = 20
 )
 
-func writeLinksHeader(w io.Writer, r *Report) {
+func writeLinksHeader(w io.Writer, r *job.BenchReport) {
 	fmt.Fprintf(w, "# links  nodes: %d  path: %s\n", len(r.Nodes), r.Path)
 }
 
-func writeLinks(w io.Writer, r *Report) {
+func writeLinks(w io.Writer, r *job.BenchReport) {
 	var text strings.Builder // A log takes each write as a message, and tabwriter makes one for each cell.
 	for _, measure := range []job.LinkMeasure{job.Bandwidth, job.Latency} {
 		v := judge(r.Links.Of(measure), measure)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/muster-gpu/muster/collective"
+	"github.com/muster-gpu/muster/job"
 )
 
 const maxSamples = 100_000
@@ -62,10 +63,10 @@ func (t *trial) spans(place int) (dst, src span) {
 	return dst, src
 }
 
-func (r *runner) measure(ctx context.Context, name string, size int64) (*Result, error) {
+func (r *runner) measure(ctx context.Context, name string, size int64) (*job.BenchResult, error) {
 	t := trial{runner: r, operation: operations[name]}
 	t.count = int(size) / r.config.Type.Size() / t.blocks(t.wideDst || t.wideSrc)
-	result := &Result{
+	result := &job.BenchResult{
 		Collective: name, Size: int64(t.largest() * r.config.Type.Size()), Count: t.count,
 		Type: r.config.Type.String(), Redop: "none", Root: -1,
 	}
@@ -75,7 +76,7 @@ func (r *runner) measure(ctx context.Context, name string, size int64) (*Result,
 	if t.rooted {
 		result.Root = r.config.Root
 	}
-	for _, timing := range []*Timing{&result.OutOfPlace, &result.InPlace} {
+	for _, timing := range []*job.BenchTiming{&result.OutOfPlace, &result.InPlace} {
 		t.inPlace = timing == &result.InPlace
 		if err := t.run(ctx, timing); err != nil {
 			return nil, err
@@ -86,7 +87,7 @@ func (r *runner) measure(ctx context.Context, name string, size int64) (*Result,
 	return result, nil
 }
 
-func (t *trial) run(ctx context.Context, timing *Timing) error {
+func (t *trial) run(ctx context.Context, timing *job.BenchTiming) error {
 	t.rotate()
 	runtime.GC() // Otherwise collecting what the setup allocated takes a core from the calls.
 	if _, err := t.mean(ctx, t.config.Warmup); err != nil {

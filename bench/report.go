@@ -8,16 +8,6 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// The figures are defined in package job, so that a client can read them without linking CUDA.
-type (
-	// Report holds the figures of one benchmark.
-	Report = job.BenchReport
-	// Result holds the figures for one size.
-	Result = job.BenchResult
-	// Timing has times in microseconds and bandwidths in GB/s.
-	Timing = job.BenchTiming
-)
-
 const (
 	sizeColumns   = "%12v  %12v  %8v  %6v  %6v"
 	timingColumns = "  %8v  %7v  %7v  %6v"
@@ -25,7 +15,7 @@ const (
 )
 
 // Table returns a valid report as the table that Run wrote.
-func Table(report *Report) string {
+func Table(report *job.BenchReport) string {
 	var text strings.Builder
 	if report.Links != nil {
 		writeLinksHeader(&text, report)
@@ -44,7 +34,7 @@ func Table(report *Report) string {
 }
 
 // writeHeader starts nccl-tests' table. The percentiles come last, so that scripts which read that table work.
-func writeHeader(w io.Writer, r *Report, name string, config *job.Bench) {
+func writeHeader(w io.Writer, r *job.BenchReport, name string, config *job.Bench) {
 	fmt.Fprintf(w, "# %s  ranks: %d  path: %s\n", name, r.Ranks, r.Path)
 	if config != nil {
 		fmt.Fprintf(w, "# warmup iters: %d  iters: %d  validation: %d\n", config.Warmup, config.Iterations, config.Checks)
@@ -57,10 +47,10 @@ func writeHeader(w io.Writer, r *Report, name string, config *job.Bench) {
 		"(us)", "(GB/s)", "(GB/s)", "", "(us)", "(GB/s)", "(GB/s)", "", "(us)", "(us)", "(us)", "(us)")
 }
 
-func writeRow(w io.Writer, r *Result) {
+func writeRow(w io.Writer, r *job.BenchResult) {
 	row := fmt.Sprintf(sizeColumns, r.Size, r.Count, r.Type, r.Redop, r.Root)
 	var tails string
-	for _, t := range []*Timing{&r.OutOfPlace, &r.InPlace} {
+	for _, t := range []*job.BenchTiming{&r.OutOfPlace, &r.InPlace} {
 		wrong := "N/A"
 		if t.Wrong != nil {
 			wrong = fmt.Sprint(*t.Wrong)
@@ -81,7 +71,7 @@ func micros(time float64) string {
 	return fmt.Sprintf("%.0f", time)
 }
 
-func countWrong(results []Result) (wrong int64) {
+func countWrong(results []job.BenchResult) (wrong int64) {
 	for _, r := range results {
 		if r.InPlace.Wrong != nil && r.OutOfPlace.Wrong != nil {
 			wrong += *r.InPlace.Wrong + *r.OutOfPlace.Wrong
@@ -90,7 +80,7 @@ func countWrong(results []Result) (wrong int64) {
 	return wrong
 }
 
-func writeFooter(w io.Writer, results []Result) {
+func writeFooter(w io.Writer, results []job.BenchResult) {
 	var total float64
 	for _, r := range results {
 		total += r.OutOfPlace.BusBW + r.InPlace.BusBW

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/muster-gpu/muster/bench"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/internal/gputest"
 	"github.com/muster-gpu/muster/internal/standin"
@@ -30,7 +29,7 @@ func newGPURig(t *testing.T) (*rig, inventory.GPU) {
 // expectNCCL runs a benchmark on GPUs, and checks its report.
 func (r *rig) expectNCCL(ranks int, args ...string) {
 	r.t.Helper()
-	report := decode[bench.Report](r, append([]string{"bench", "--device", "gpu", "-e", "1M", "-f", "32", "-n", "2", "-w", "1"}, args...)...)
+	report := decode[job.BenchReport](r, append([]string{"bench", "--device", "gpu", "-e", "1M", "-f", "32", "-n", "2", "-w", "1"}, args...)...)
 	if report.Backend != "nccl" || report.Ranks != ranks || len(report.Results) != 4 {
 		r.t.Fatalf("got %+v", report)
 	}
