@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+
+	"github.com/muster-gpu/muster/dtype"
 )
 
 // BenchReport holds the figures of one benchmark: Results for a collective, or Links for BenchLinks.
@@ -122,6 +124,8 @@ func (r *BenchReport) Validate() error {
 	switch {
 	case r.Collective == "" || r.Backend == "" || r.Ranks < 1:
 		return errors.New("it lacks a collective, a backend or the number of ranks")
+	case r.Collective != BenchLinks && !slices.Contains(BenchCollectives(), r.Collective):
+		return fmt.Errorf("%q is no collective", r.Collective)
 	case r.Collective == BenchLinks:
 		return r.validateLinks()
 	case r.Links != nil:
@@ -130,8 +134,9 @@ func (r *BenchReport) Validate() error {
 		return errors.New("it has no results")
 	}
 	for i, result := range r.Results {
-		if result.Collective == "" || result.Type == "" || result.Size < 0 {
-			return fmt.Errorf("result %d lacks a collective, a type or a size", i+1)
+		elem, _ := dtype.Parse(result.Type)
+		if !slices.Contains(BenchCollectives(), result.Collective) || elem.String() != result.Type || result.Size < 0 {
+			return fmt.Errorf("result %d has the collective %q, the type %q and the size %d", i+1, result.Collective, result.Type, result.Size)
 		}
 		for _, timing := range []BenchTiming{result.OutOfPlace, result.InPlace} {
 			if !(timing.Time > 0 && timing.P50 > 0 && timing.BusBW >= 0) {

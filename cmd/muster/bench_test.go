@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/muster-gpu/muster/internal/dl"
 	"github.com/muster-gpu/muster/internal/standin"
 	"github.com/muster-gpu/muster/job"
 )
@@ -56,8 +57,13 @@ func TestLinksGoThroughNCCLOnStandIns(t *testing.T) {
 	for _, name := range []string{"a", "b", "c"} {
 		r.with(standin.Env(t, 2, name)...).startNode(name)
 	}
+	noNCCL := dl.NCCL.Setting() + "=" + r.mkdir("empty")
+	for _, name := range []string{"x", "y"} {
+		r.with(standin.Env(t, 1, name)...).with(noNCCL).startNode(name)
+	}
 	r.expectLinks("nccl", []string{"a", "b", "c"})
-	r.expectLinks("tcp", []string{"a", "plain"}, "--device", "cpu", "--exclude", "b,c")
+	r.fails(1, "cannot find NCCL", "bench", "links", "--nodelist", "x,y", "-e", "1K")
+	r.expectLinks("tcp", []string{"a", "plain"}, "--device", "cpu", "--exclude", "b,c,x,y")
 }
 
 func TestLinksBetweenTwoNodesOnOneGPU(t *testing.T) {

@@ -62,23 +62,25 @@ func (b *benchLaunch) takeAllNodes(ctx context.Context, spec *job.Spec) error {
 	if err != nil {
 		return err
 	}
-	onGPUs := asked.NeedsGPU() || asked.PrefersGPU() && slices.ContainsFunc(nodes, func(n job.Node) bool { return n.State == job.NodeReady && n.Offers(job.GPU) })
-	var without []string
-	for _, node := range nodes {
-		switch {
-		case !asked.Allows(&node) || node.State == job.NodeLeft:
-		case node.State != job.NodeReady:
-			say("leaving out node %s, which is %s", node.Name, node.State)
-		case !node.Offers(job.CPU):
-			say("leaving out node %s, which takes no jobs; `muster nodes` says why", node.Name)
-		case onGPUs && !node.Offers(job.GPU):
-			without = append(without, node.Name)
-		default:
-			spec.Nodes++
+	nodes = slices.DeleteFunc(nodes, func(node job.Node) bool {
+		if !asked.Allows(&node) || node.State == job.NodeLeft {
+			return true
 		}
+		idle := node.State != job.NodeReady || !node.Offers(job.CPU)
+		if idle {
+			say("leaving out node %s, which takes no jobs; `muster nodes` says why", node.Name)
+		}
+		return idle
+	})
+	taken := nodes
+	if gangs := job.Gangs(nodes, job.GPU); len(gangs) > 0 && asked.PrefersGPU() {
+		taken = gangs[0]
+	} else if !asked.NeedsGPU() {
+		spec.Device = job.CPU // even if nodes that were not asked for have GPUs
 	}
-	if len(without) > 0 {
-		say("leaving out the nodes without a GPU (%s); --device cpu measures all nodes over TCP", strings.Join(without, ", "))
+	if spec.Nodes = len(taken); len(taken) < len(nodes) {
+		others := slices.DeleteFunc(nodeNames(nodes), func(name string) bool { return slices.Contains(nodeNames(taken), name) })
+		say("leaving out the nodes with no GPU, another model or another NCCL (%s); --device cpu measures all nodes over TCP", strings.Join(others, ", "))
 	}
 	if spec.Nodes < 2 {
 		return usageErrorf("links are measured between 2 or more nodes, and only %d could take part; `muster nodes` lists them", spec.Nodes)
