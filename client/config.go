@@ -11,6 +11,9 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
+// ErrNoCluster means that neither a Config nor the environment names a cluster.
+var ErrNoCluster = errors.New("no cluster is known: start `muster coordinator` here, set MUSTER_ADDR and MUSTER_TOKEN, or use `muster login`")
+
 // Config names a cluster. What it leaves out comes from MUSTER_ADDR and MUSTER_TOKEN, else from
 // what `muster login` saved, else from a coordinator on this host with the default data directory.
 type Config struct {
@@ -37,7 +40,7 @@ func (c Config) Resolve() (_ Config, err error) {
 	case err != nil:
 		return c, err
 	case login.Addr == "" && c.Addr == "":
-		return c, errors.New("no cluster is known: start `muster coordinator` here, set MUSTER_ADDR and MUSTER_TOKEN, or use `muster login`")
+		return c, ErrNoCluster
 	case login.Addr == "":
 		return c, fmt.Errorf("no token for the cluster at %s: set %s or use --token-file; the coordinator keeps it in the file token of its data directory", c.Addr, wire.TokenVariable)
 	case c.Addr == "":

@@ -32,6 +32,11 @@ func Version() (int, error) {
 	return getVersion()
 }
 
+// FormatVersion spells out what [Version] returns: "2.28.3" for 22803.
+func FormatVersion(version int) string {
+	return fmt.Sprintf("%d.%d.%d", version/10000, version/100%100, version%100)
+}
+
 // NewID returns the ID for one new communicator.
 func NewID() (ID, error) {
 	if err := load(); err != nil {

@@ -151,10 +151,13 @@ type Disk struct {
 }
 
 // Disk returns the file system under the directory.
-func (d *Dir) Disk() (Disk, error) {
+func (d *Dir) Disk() (Disk, error) { return DiskUnder(d.Path) }
+
+// DiskUnder returns the file system under any path.
+func DiskUnder(path string) (Disk, error) {
 	var stat unix.Statfs_t
-	if err := unix.Statfs(d.Path, &stat); err != nil {
-		return Disk{}, fmt.Errorf("measure the disk under %s: %w", d.Path, err)
+	if err := unix.Statfs(path, &stat); err != nil {
+		return Disk{}, fmt.Errorf("measure the disk under %s: %w", path, err)
 	}
 	return Disk{Size: int64(stat.Blocks) * stat.Bsize, Free: int64(stat.Bavail) * stat.Bsize, NFS: stat.Type == unix.NFS_SUPER_MAGIC}, nil
 }

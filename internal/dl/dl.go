@@ -1,5 +1,5 @@
 // Package dl finds NVIDIA's C libraries and loads them at run time, so that one
-// binary builds with no toolkit and runs with or without a GPU.
+// binary builds with no toolkit and runs with or without a GPU. It also finds the C++ compiler.
 package dl
 
 import (

@@ -3,4 +3,4 @@ package cli
 import "github.com/spf13/cobra"
 
 // checkingCommands are the verbs that look for faults in a cluster.
-func checkingCommands() []*cobra.Command { return nil }
+func checkingCommands() []*cobra.Command { return []*cobra.Command{doctorCommand()} }

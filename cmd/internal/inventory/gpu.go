@@ -150,13 +150,14 @@ func visibleToCUDA(cards []card) ([]card, error) {
 // Clusters often give both kinds one system image, libraries included.
 func hasNoDriver(err error) bool {
 	if errors.Is(err, errDriverNotLoaded) {
-		return !hasNVIDIAHardware()
+		return !HasNVIDIAHardware()
 	}
 	_, statErr := os.Stat("/dev/nvidiactl")
 	return statErr != nil && (errors.Is(err, dl.ErrNotInstalled) || errors.Is(err, dl.ErrNoCgo))
 }
 
-func hasNVIDIAHardware() bool {
+// HasNVIDIAHardware reports whether a GPU is on the PCI bus, with or without a driver.
+func HasNVIDIAHardware() bool {
 	const nvidia, displayController = "0x10de", "0x03"
 	devices, _ := filepath.Glob("/sys/bus/pci/devices/*")
 	return slices.ContainsFunc(devices, func(device string) bool {

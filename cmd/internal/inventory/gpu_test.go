@@ -120,7 +120,7 @@ func TestGPUMonitorSeesThisProcess(t *testing.T) {
 }
 
 func TestNoDriverMeansNone(t *testing.T) {
-	if _, err := listCards(); err == nil || hasNVIDIAHardware() {
+	if _, err := listCards(); err == nil || HasNVIDIAHardware() {
 		t.Skip("this host has NVIDIA's driver or hardware")
 	}
 	if gpus, err := GPUs("all"); gpus != nil || err != nil {

@@ -55,7 +55,7 @@ func (n *Node) probe(ctx context.Context) error {
 		return err
 	}
 	if found.NCCL > 0 {
-		n.offer.NCCL = fmt.Sprintf("%d.%d.%d", found.NCCL/10000, found.NCCL/100%100, found.NCCL%100)
+		n.offer.NCCL = nccl.FormatVersion(found.NCCL)
 	}
 	for _, gpu := range found.GPUs {
 		for i := range n.offer.Devices {

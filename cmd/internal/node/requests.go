@@ -27,6 +27,7 @@ func (n *Node) serveRequests() error {
 		serve(n, slots, wire.SignalOn(n.boot), func(r *wire.Signal) wire.AttemptID { return r.Attempt }, (*attempt).signal),
 		serve(n, slots, wire.InputOn(n.boot), func(r *wire.Input) wire.AttemptID { return r.Attempt }, (*attempt).feed),
 		serve(n, slots, wire.ExecOn(n.boot), func(r *wire.Exec) wire.AttemptID { return r.Attempt }, (*attempt).exec),
+		n.serveCheckups(),
 	)
 }
 

@@ -13,11 +13,13 @@ import (
 	"sync"
 	"syscall"
 	"time"
+
+	"github.com/muster-gpu/muster/internal/dl"
 )
 
 // Host compiles a source for this host's CPUs and loads it.
 func (c Compiler) Host(ctx context.Context, source Source) (*Module, error) {
-	cxx, err := findCXX()
+	cxx, err := dl.FindCXX()
 	if err != nil {
 		return nil, fmt.Errorf("compile %s for CPUs: %w", source.name(), err)
 	}
@@ -31,26 +33,6 @@ func (c Compiler) Host(ctx context.Context, source Source) (*Module, error) {
 		return nil, fmt.Errorf("load %s for CPUs: %w", source.name(), err)
 	}
 	return module, nil
-}
-
-// findCXX returns the compiler's path, then any arguments that $CXX gives it.
-func findCXX() ([]string, error) {
-	if words := strings.Fields(os.Getenv("CXX")); len(words) > 0 {
-		path, err := exec.LookPath(words[0])
-		if err == nil {
-			words[0], err = filepath.Abs(path)
-		}
-		if err != nil {
-			return nil, fmt.Errorf("CXX names no compiler: %w", err)
-		}
-		return words, nil
-	}
-	for _, name := range []string{"c++", "g++", "clang++"} {
-		if path, err := exec.LookPath(name); err == nil {
-			return []string{path}, nil
-		}
-	}
-	return nil, errors.New("no C++ compiler: none of c++, g++ and clang++ is on PATH; install one or set CXX")
 }
 
 // languageFlags leave out the system's headers, which NVRTC lacks too. CUDA code puns types

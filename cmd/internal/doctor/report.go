@@ -1,0 +1,87 @@
+package doctor
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	"github.com/muster-gpu/muster/job"
+)
+
+// mostSoundRows is how many different details one check that has passed may show.
+const mostSoundRows = 4
+
+// levels puts what matters most last, where a terminal leaves it in view.
+var levels = []job.Level{job.LevelOK, job.LevelSkip, job.LevelWarn, job.LevelFail}
+
+// Report is all that was found.
+type Report struct {
+	// Scope is "cluster", or "host" if no node was checked.
+	Scope string `json:"scope"`
+	// OK says that no check failed. There may be warnings.
+	OK       bool          `json:"ok"`
+	Findings []job.Finding `json:"findings"`
+}
+
+// NewReport orders the findings by level, and then by check.
+func NewReport(scope string, findings []job.Finding) *Report {
+	slices.SortStableFunc(findings, func(a, b job.Finding) int {
+		return cmp.Or(slices.Index(levels, a.Level)-slices.Index(levels, b.Level), slices.Index(checkOrder, a.Check)-slices.Index(checkOrder, b.Check))
+	})
+	return &Report{Scope: scope, OK: !slices.ContainsFunc(findings, func(f job.Finding) bool { return f.Level == job.LevelFail }), Findings: findings}
+}
+
+// group is one finding that several nodes have.
+type group struct {
+	job.Finding
+	nodes []string
+}
+
+func (r *Report) groups() (groups []group) {
+	for rest := r.Findings; len(rest) > 0; {
+		var run []group // of one level and check
+		for first := rest[0]; len(rest) > 0 && rest[0].Level == first.Level && rest[0].Check == first.Check; rest = rest[1:] {
+			at := slices.IndexFunc(run, func(g group) bool { return g.Detail == rest[0].Detail && g.Advice == rest[0].Advice })
+			if at < 0 {
+				at, run = len(run), append(run, group{Finding: rest[0]})
+			}
+			run[at].nodes = append(run[at].nodes, rest[0].Node)
+		}
+		if run[0].Level == job.LevelOK && len(run) > mostSoundRows {
+			for _, other := range run[1:] {
+				run[0].nodes = append(run[0].nodes, other.nodes...)
+			}
+			run[0].Detail = fmt.Sprintf("on %s: %s; --json has the others", run[0].Node, run[0].Detail)
+			run = run[:1]
+		}
+		groups = append(groups, run...)
+	}
+	return groups
+}
+
+// Rows returns the report as a table with a heading. Nodes with the same finding share a row.
+func (r *Report) Rows() [][]string {
+	rows := [][]string{{"CHECK", "STATE", "NODES", "FINDING"}}
+	for _, g := range r.groups() {
+		nodes := some(g.nodes)
+		if len(g.nodes) > 2 && (g.Level == job.LevelOK || g.Level == job.LevelSkip) {
+			nodes = counted(len(g.nodes), "node")
+		}
+		if rows = append(rows, []string{g.Check, string(g.Level), nodes, g.Detail}); g.Advice != "" {
+			rows = append(rows, []string{" ", " ", " ", "fix: " + g.Advice})
+		}
+	}
+	return rows
+}
+
+// Summary counts what needs attention.
+func (r *Report) Summary() string {
+	counts := map[job.Level]int{}
+	for _, finding := range r.Findings {
+		counts[finding.Level]++
+	}
+	if counts[job.LevelFail]+counts[job.LevelWarn] == 0 {
+		return "No fault was found."
+	}
+	return fmt.Sprintf("%s, %s.", counted(counts[job.LevelFail], "failure"), counted(counts[job.LevelWarn], "warning"))
+}

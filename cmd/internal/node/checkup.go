@@ -1,0 +1,58 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+
+	"github.com/muster-gpu/muster/cmd/internal/doctor"
+	"github.com/muster-gpu/muster/internal/wire"
+)
+
+const checkupsAtOnce = 32
+
+// serveCheckups answers `muster doctor`.
+func (n *Node) serveCheckups() error {
+	name, slots := n.config.Name, make(chan struct{}, checkupsAtOnce)
+	beacon := &doctor.Beacon{IP: n.network.ip.String(), Ports: n.config.Ports}
+	n.onClose(beacon.Close)
+	host := doctor.Host{DataDir: n.dir.Path, Env: n.workerEnvironment(), IsNode: true}
+	for _, gpu := range n.config.GPUs {
+		host.GPUs = append(host.GPUs, gpu.UUID)
+	}
+	var examining singleflight.Group
+	return errors.Join(
+		serveCheckup(n, slots, wire.BeaconOn(name), func(context.Context, *wire.Empty) (*wire.Beacon, error) {
+			address, greeting, err := beacon.Light(wire.CheckupTime)
+			return &wire.Beacon{Node: name, Address: address, Greeting: greeting, Now: time.Now()}, err
+		}),
+		serveCheckup(n, slots, wire.ReachFrom(name), func(ctx context.Context, asked *wire.Beacons) (*wire.Unreached, error) {
+			return &wire.Unreached{Why: doctor.Reach(ctx, name, asked.Beacons)}, nil
+		}),
+		serveCheckup(n, slots, wire.ExamineOn(name), func(ctx context.Context, _ *wire.Empty) (*wire.Findings, error) {
+			found, err, _ := examining.Do("", func() (any, error) { return &wire.Findings{Findings: doctor.Examine(ctx, host)}, nil })
+			return found.(*wire.Findings), err
+		}),
+	)
+}
+
+func serveCheckup[Q, A any](n *Node, slots chan struct{}, method wire.Method[Q, A], handle func(context.Context, *Q) (*A, error)) error {
+	_, err := method.Serve(n.control, func(request *Q, reply wire.Reply[A]) {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		if n.leaving || n.ctx.Err() != nil || len(slots) == cap(slots) {
+			reply(nil, wire.ErrNotNow)
+			return
+		}
+		slots <- struct{}{}
+		n.tasks.Go(func() { // Close sets leaving before it waits for the group
+			ctx, cancel := context.WithTimeout(n.ctx, wire.CheckupTime)
+			defer cancel()
+			reply(handle(ctx, request))
+			<-slots
+		})
+	})
+	return err
+}
