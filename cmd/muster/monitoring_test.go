@@ -116,10 +116,12 @@ func TestThePagesRoutes(t *testing.T) {
 	v.expect(400, "POST", "/api/v1/nodes/z/drain", "", "there is no node")
 
 	// A workstation serves the same from its own process, with sessions of its own.
-	served := r.start("muster", "dashboard", "--serve").await("until Ctrl-C").await("\n")
+	served := r.start("muster", "dashboard", "--serve")
 	own := r.logIn(served.await("ticket=").stdout.String())
 	own.holding(v.bearer).expect(401, "GET", "/api/v1/nodes", "")
-	own.expect(200, "POST", "/api/v1/nodes/b/drain", `{"reason": "new fan"}`, `"state":"draining"`, "new fan")
+	own.expect(200, "GET", "/api/v1/nodes", "", `"name":"b","state":"ready"`)
+	own.expect(200, "POST", "/api/v1/nodes/b/drain", `{"reason": "new fan"}`, `"state":"draining"`)
+	own.expect(200, "GET", "/api/v1/nodes", "", "new fan")
 	served.signal(syscall.SIGINT)
 	served.expect(0)
 

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -75,13 +76,24 @@ func TestTop(t *testing.T) {
 				return nil
 			})
 		}
-		quit(user, top.Process)
+		awaitScreenBack := func() {
+			r.eventually(func() error {
+				if !strings.HasSuffix(shown.String(), "\x1b[?25h\x1b[?1049l") {
+					return fmt.Errorf("with %s it has not given the screen back", way)
+				}
+				return nil
+			})
+		}
+		_, _ = user.WriteString("\x1a") // Ctrl-Z
+		awaitScreenBack()
 		r.eventually(func() error {
-			if !strings.HasSuffix(shown.String(), "\x1b[?25h\x1b[?1049l") {
-				return fmt.Errorf("after %s it has not given the screen back", way)
+			if _ = top.Process.Signal(syscall.SIGCONT); !strings.Contains(shown.String(), "\x1b[?1049l\x1b[?1049h") {
+				return errors.New("it has not resumed")
 			}
 			return nil
 		})
+		quit(user, top.Process)
+		awaitScreenBack()
 		err := top.Wait()
 		if after, _ := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS); err != nil || *after != *before {
 			t.Errorf("after %s: %v, and the terminal went from %+v to %+v", way, err, before, after)

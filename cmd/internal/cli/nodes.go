@@ -32,6 +32,9 @@ func nodesCommand() *cobra.Command {
 		if *asJSON {
 			return printJSON(listed(nodes))
 		}
+		if len(nodes) == 0 {
+			say("no node has joined; run `muster node --join HOST:PORT` on each host")
+		}
 		rows := [][]string{{"NODE", "STATE", "ADDRESS", "DEVICE", "MEMORY HELD", "ALSO HELD", "NOTES"}}
 		for _, node := range nodes {
 			rows = append(rows, deviceRows(node)...)

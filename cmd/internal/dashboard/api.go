@@ -18,11 +18,12 @@ const defaultPageSize = 50
 
 // routeAPI sets the routes that docs/monitoring.md promises.
 func (d *Dashboard) routeAPI(mux *http.ServeMux) {
+	nodes := &nodeRoutes{turn: newTurn()}
 	mux.Handle("POST /api/v1/session", endpoint(d.logIn))
 	mux.Handle("GET /api/v1/session", d.loggedIn(showSession))
-	mux.Handle("GET /api/v1/nodes", ask(d, listNodes))
-	mux.Handle("POST /api/v1/nodes/{name}/drain", ask(d, drain))
-	mux.Handle("POST /api/v1/nodes/{name}/undrain", ask(d, undrain))
+	mux.Handle("GET /api/v1/nodes", ask(d, nodes.list))
+	mux.Handle("POST /api/v1/nodes/{name}/drain", ask(d, nodes.drain))
+	mux.Handle("POST /api/v1/nodes/{name}/undrain", ask(d, nodes.undrain))
 	mux.Handle("GET /api/v1/jobs", ask(d, listJobs))
 	mux.Handle("GET /api/v1/jobs/{id}", ask(d, showJob))
 	mux.Handle("POST /api/v1/jobs/{id}/cancel", ask(d, cancelJob))
@@ -54,34 +55,6 @@ func showSession(w http.ResponseWriter, r *http.Request, who identity) error {
 		Version string `json:"version"`
 	}{who, version.String()})
 	return nil
-}
-
-type nodesAnswer struct {
-	Nodes []job.Node `json:"nodes"`
-}
-
-func listNodes(ctx context.Context, c *client.Client, _ *http.Request) (nodesAnswer, error) {
-	nodes, err := c.Nodes(ctx)
-	return nodesAnswer{append([]job.Node{}, nodes...)}, err
-}
-
-type nodeAnswer struct {
-	Node *job.Node `json:"node"`
-}
-
-func drain(ctx context.Context, c *client.Client, r *http.Request) (answer nodeAnswer, _ error) {
-	request, err := readJSON[struct {
-		Reason string `json:"reason"`
-	}](r)
-	if err == nil {
-		answer.Node, err = c.Drain(ctx, r.PathValue("name"), request.Reason)
-	}
-	return answer, err
-}
-
-func undrain(ctx context.Context, c *client.Client, r *http.Request) (nodeAnswer, error) {
-	node, err := c.Undrain(ctx, r.PathValue("name"))
-	return nodeAnswer{node}, err
 }
 
 func listJobs(ctx context.Context, c *client.Client, r *http.Request) (*job.Page, error) {

@@ -46,7 +46,7 @@ type Dashboard struct {
 	handler http.Handler
 	streams chan struct{} // holds a place for each log that is being followed
 
-	dialling chan struct{} // guards client
+	dialling turn // guards client
 	client   *client.Client
 }
 
@@ -55,7 +55,7 @@ func New(config Config) *Dashboard {
 	host, _ := os.Hostname()
 	short, _, _ := strings.Cut(host, ".")
 	config.Names = append(slices.Clone(config.Names), "localhost", host, short)
-	d := &Dashboard{config: config, logins: newLogins(config.Secret), streams: make(chan struct{}, maxStreams), dialling: make(chan struct{}, 1)}
+	d := &Dashboard{config: config, logins: newLogins(config.Secret), streams: make(chan struct{}, maxStreams), dialling: newTurn()}
 	mux := http.NewServeMux()
 	d.routeAPI(mux)
 	mux.HandleFunc("GET /{$}", serveFile)
@@ -66,20 +66,18 @@ func New(config Config) *Dashboard {
 
 // Close ends the connection to the cluster.
 func (d *Dashboard) Close() {
-	d.dialling <- struct{}{}
-	defer func() { <-d.dialling }()
+	_ = d.dialling.take(context.Background()) // it cannot fail
+	defer d.dialling.end()
 	if d.client != nil {
 		d.client.Close()
 	}
 }
 
 func (d *Dashboard) connect(ctx context.Context) (_ *client.Client, err error) {
-	select {
-	case d.dialling <- struct{}{}:
-		defer func() { <-d.dialling }()
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
+	if err := d.dialling.take(ctx); err != nil {
+		return nil, err
 	}
+	defer d.dialling.end()
 	if d.client == nil {
 		if d.client, err = client.Dial(ctx, d.config.Cluster); err != nil {
 			return nil, refusal(http.StatusServiceUnavailable, "%v", err)

@@ -20,7 +20,7 @@ const (
 	// answerTimeout is short, so that the page can soon say that its figures are old.
 	answerTimeout = 5 * time.Second
 	maxBody       = 16 << 10
-	// compressAbove spares small answers the cost. The nodes of a large cluster shrink about 20 times.
+	// compressAbove spares small answers the cost.
 	compressAbove = 8 << 10
 )
 

@@ -38,8 +38,8 @@ async function route() {
   const ticket = location.hash.match(/^#ticket=(.*)/)?.[1];
   if (ticket != null) {
     history.replaceState(null, '', '#/');
-    app.session = null;
     loginFailure = await logIn(ticket).catch(error => error);
+    app.session = null;
   }
   const [, wanted, query] = location.hash.match(/^#?\/?([^?]*)\??(.*)/);
   app.params = Object.fromEntries(new URLSearchParams(query));

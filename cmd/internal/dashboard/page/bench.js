@@ -13,7 +13,7 @@ function drawing(svg) {
 export function reportCard(id, title, {failure, report, findings, figures}) {
   if (failure) return card(title, null, empty(failure.message));
   return card(title, [plural(report.ranks, 'rank'), report.nodes?.length && plural(report.nodes.length, 'node'), report.path].filter(Boolean).join(' · '),
-    report.links && h('.inset', findings.length ? notice('bad', 'Slower than the rest', findings.join('\n')) : notice('good', 'No host or link is much slower than the rest')),
+    report.links && report.nodes.length > 2 && h('.inset', findings.length ? notice('bad', 'Slower than the rest', findings.join('\n')) : notice('good', 'No host or link is much slower than the rest')),
     h('.plots', {key: id}, figures.map(figure => h('figure', h('figcaption', figure.title), drawing(figure.svg)))));
 }
 

@@ -27,6 +27,8 @@ export function trouble(node) {
   return [node.state === 'lost' && 'it has stopped reporting', node.reason, ...sick].filter(Boolean).join('; ');
 }
 
+export const needsAttention = node => node.state !== 'left' && trouble(node) !== '';
+
 // gauges has a cell for each GPU, or one for a node that has none. A cell is as full as its device is busy.
 export function gauges(node) {
   const gpus = gpusOf(node);

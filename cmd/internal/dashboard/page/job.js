@@ -28,7 +28,7 @@ export function jobDetail(app, id) {
         badge(job.state), h('.actions', !job.ended && cancelButton(app, job))),
       verdict(job),
       summary(job, now),
-      page && card('Elements', elements.chips(page), h('.inset', arrayBar(job.array)), elements.table(page)),
+      page && card('Elements', elements.chips(page), h('.inset', arrayBar(job.array)), h('.tall', elements.table(page))),
       report && reportCard(id, 'Results', report),
       log.card(job),
       h('.pair', job.ranks.length > 0 && ranks(job), job.history.length > 0 && attempts(job, now), job.timings.length > 0 && timings(job)),
@@ -40,7 +40,7 @@ function verdict(job) {
   if (!job.reason) return false;
   const title = {queued: 'Why it waits', failed: 'Why it failed', cancelled: 'Why it ended'}[job.state] ?? 'What is happening';
   const {failure} = job, untold = failure && !job.reason.includes(failure.message);
-  return notice({failed: 'bad', running: 'warn'}[job.state] ?? 'plain', title,
+  return notice({failed: 'bad', running: job.array ? 'plain' : 'warn'}[job.state] ?? 'plain', title,
     job.reason + (untold ? `\nThe last failure was of rank ${failure.rank} on node ${failure.node}: ${failure.message}` : ''));
 }
 
@@ -103,7 +103,7 @@ function timings(job) {
 }
 
 function cancelButton(app, job) {
-  const another = job.user !== app.session.user;
+  const another = job.user !== app.session?.user;
   const tick = (name, words, required) => h('label.tick', h('input', {type: 'checkbox', name, required}), words);
   return h('button.danger', {id: 'cancel', onclick: () => confirm({
     title: `Cancel job ${job.id}?`, verb: 'Cancel job', danger: true,

@@ -18,6 +18,7 @@ export class LogPane {
   #ended = false;
   #open = new Map(); // by source, the line that has no newline yet
   #attempt;
+  #ranks = 0; // the most that any attempt had
 
   constructor(id) {
     this.#id = id;
@@ -34,9 +35,9 @@ export class LogPane {
       this.#filter[name] = event.target.value;
       this.#follow();
     }}, h('option', {value: ''}, `All ${name}s`), Array.from({length: n}, (_, i) => h('option', {value: i}, `${name} ${i}`)));
-    this.ranks = Math.max(this.ranks ?? 0, job.ranks.length);
-    return card('Log', [choose('attempt', job.attempt + 1), choose('rank', this.ranks)],
-      h('.log', {id: 'log', tabindex: 0, 'data-plain': this.ranks <= 1 && !job.array, mount: pane => {
+    this.#ranks = Math.max(this.#ranks, job.ranks.length);
+    return card('Log', [choose('attempt', job.attempt + 1), choose('rank', this.#ranks)],
+      h('.log', {id: 'log', tabindex: 0, 'data-plain': this.#ranks <= 1 && !job.array, mount: pane => {
         this.#pane = pane;
         this.#follow();
       }}));

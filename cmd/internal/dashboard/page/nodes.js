@@ -1,5 +1,5 @@
 import {get, nodePath, post, search} from './api.js';
-import {busyOf, gauges, getNodes, gpusOf, hardware, hostOf, isPresent, meanBusy, trouble} from './devices.js';
+import {busyOf, gauges, getNodes, gpusOf, hardware, hostOf, isPresent, meanBusy, needsAttention, trouble} from './devices.js';
 import {confirm} from './dialog.js';
 import {h} from './dom.js';
 import {bytes, count, sum} from './format.js';
@@ -14,8 +14,8 @@ export function nodeList(app) {
     render(nodes) {
       const {state = '', search: words = ''} = app.params;
       const found = nodes.filter(node => [node.name, node.address, hardware(node), ...labelsOf(node)].join(' ').toLowerCase().includes(words.toLowerCase()));
-      const inState = wanted => found.filter(node => !wanted || node.state === wanted);
-      const choices = ['', 'ready', 'draining', 'lost', 'left'].map(choice => [choice, choice || 'all', inState(choice).length]);
+      const inState = wanted => found.filter(node => !wanted || (wanted === 'troubled' ? needsAttention(node) : node.state === wanted));
+      const choices = ['', 'ready', 'draining', 'lost', 'left', 'troubled'].map(choice => [choice, choice || 'all', inState(choice).length]);
       return [
         heading('Nodes', chips(choices, state, choice => '#/nodes' + search({search: words, state: choice})),
           searchBox('Name, model or label', words, text => app.replaceParams({state, search: text}))),
@@ -80,7 +80,7 @@ function deviceTable(node) {
 
 function drainButton(app, node) {
   const act = (verb, body) => post(`${nodePath(node.name)}/${verb}`, body).then(app.refresh);
-  if (node.reason) {
+  if (node.reason && !node.reason.startsWith('unhealthy')) {
     return h('button', {id: 'undrain', onclick: () => confirm({
       title: `Undrain ${node.name}?`, text: 'It takes new jobs again.', verb: 'Undrain', act: () => act('undrain'),
     })}, 'Undrain');

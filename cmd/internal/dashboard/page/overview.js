@@ -1,5 +1,5 @@
 import {get, nodePath} from './api.js';
-import {gauges, getNodes, gpusOf, hardware, hostOf, isHeld, isPresent, legend, meanBusy, trouble} from './devices.js';
+import {gauges, getNodes, gpusOf, hardware, hostOf, isHeld, isPresent, legend, meanBusy, needsAttention, trouble} from './devices.js';
 import {h} from './dom.js';
 import {bytes, count, percent, plural, sum} from './format.js';
 import {badge, bar, card, empty, jobTable, memoryMeter, meter, nodeLink, table} from './parts.js';
@@ -47,7 +47,7 @@ function tiles({nodes, present, gpus, busy, running: {counts}}) {
       `${bytes(sum(devices, d => d.memory_reserved))} of ${bytes(sum(devices, d => d.memory_budget))} reserved`),
     tile(gpus.length ? 'GPUs busy' : 'CPUs busy', percent(busy), '', sparkline(),
       `${bytes(sum(devices, d => d.load?.memory_used ?? 0))} in use` + (watts ? ` · ${(watts / 1000).toFixed(1)} kW` : '')),
-    tile('Jobs running', count(counts.running), `${count(counts.queued)} queued`, stack([['running', counts.running], ['queued', counts.queued]]),
+    tile('Jobs running', count(counts.running), `and ${count(counts.queued)} queued`, stack([['running', counts.running], ['queued', counts.queued]]),
       `${count(counts.succeeded)} succeeded · ${count(counts.failed)} failed`));
 }
 
@@ -59,11 +59,11 @@ function sparkline() {
 }
 
 function attention(nodes) {
-  const troubled = nodes.filter(node => node.state !== 'left' && trouble(node));
+  const troubled = nodes.filter(needsAttention).sort((a, b) => (a.state === 'draining') - (b.state === 'draining'));
   const most = 4;
   return troubled.length > 0 && h('section.card.attention',
-    table([['Node', 'name', node => nodeLink(node.name)], ['State', '', node => badge(node.state)], ['Why', 'prose', trouble]], troubled.slice(0, most)),
-    troubled.length > most && h('a.more', {href: '#/nodes'}, `${troubled.length - most} more`));
+    table([['Node', 'name', node => nodeLink(node.name)], ['State', '', node => badge(node.state === 'ready' ? 'unhealthy' : node.state)], ['Why', 'prose', trouble]], troubled.slice(0, most)),
+    troubled.length > most && h('a.more', {href: '#/nodes?state=troubled'}, `${troubled.length - most} more`));
 }
 
 // map gives each node less room the more there are, so that they all fit a screen or two.
