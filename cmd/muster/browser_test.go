@@ -131,6 +131,10 @@ func TestThePageInABrowser(t *testing.T) {
 	b.click("#confirm")
 	b.sees(".notice", "drained by "+client.User()+": "+markup)
 
+	b.evaluate(fmt.Sprintf("location.hash = '#/jobs/%s'", r.submit("seq", "100000")))
+	b.sees("#log > :last-child", "100000")
+	b.sees("#log > :first-child", "muster logs")
+
 	b.click(`#bar a[href="#/jobs"]`)
 	b.sees("tbody", markup)
 	perform(b, chromedp.SendKeys(chromedp.CSS(".search"), "nothing"))

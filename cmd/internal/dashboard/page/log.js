@@ -1,10 +1,11 @@
 import {jobPath, stream} from './api.js';
 import {h} from './dom.js';
-import {bytes} from './format.js';
+import {bytes, sum} from './format.js';
 import {card} from './parts.js';
 
 const mostLines = 3000;
 const longestLine = 8000;
+const drawPause = 150;
 const retryPause = 2000;
 // Colours, cursor movement and titles; then any other control character but tab and carriage return.
 const controls = /\x1b\[[0-?]*[ -/]*[@-~]|\x1b\][^\x07\x1b]*(?:\x07|\x1b\\)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]/g;
@@ -18,6 +19,8 @@ export class LogPane {
   #ended = false;
   #open = new Map(); // by source, the line that has no newline yet
   #attempt;
+  #waiting = []; // events that are not drawn yet
+  #drawing;
   #ranks = 0; // the most that any attempt had
 
   constructor(id) {
@@ -58,7 +61,7 @@ export class LogPane {
         for await (const events of stream(jobPath(this.#id) + '/logs', this.#filter, signal)) {
           if (fresh) this.#clear(); // every stream starts from the beginning
           fresh = false;
-          this.#show(events);
+          this.#queue(events);
           failure = events.at(-1)?.error ?? failure;
         }
       } catch (error) {
@@ -74,18 +77,35 @@ export class LogPane {
   #clear() {
     this.#pane.replaceChildren();
     this.#open.clear();
+    this.#waiting = [];
     this.#attempt = 0;
+  }
+
+  // Drawing is far slower than reading, so it takes its own time, and never sees lines that would scroll out at once.
+  #queue(events) {
+    this.#ended ||= events.some(event => event.end);
+    const waiting = this.#waiting.concat(events);
+    let first = waiting.length;
+    for (let lines = 0; first > 0 && lines <= mostLines; lines += waiting[first].lines) {
+      first--;
+      waiting[first].lines ??= Math.max((waiting[first].output?.text ?? '').split('\n').length - 1, 1);
+    }
+    const skipped = sum(waiting.slice(0, first), event => event.skipped ?? event.output?.text.length ?? 0);
+    this.#waiting = [{skipped}, ...waiting.slice(first)].filter(event => event.skipped || event.output);
+    this.#drawing ??= setTimeout(() => {
+      this.#drawing = undefined;
+      this.#show(this.#waiting.splice(0));
+    }, drawPause);
   }
 
   #show(events) {
     const pane = this.#pane, atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 24;
-    for (const {output, skipped, end} of events) {
+    for (const {output, skipped} of events) {
       if (skipped) {
         this.#open.clear();
         this.#remark(`${bytes(skipped)} skipped; muster logs ${this.#id} has it all`);
       }
       if (output) this.#write(output);
-      this.#ended ||= end;
     }
     if (pane.childElementCount > mostLines) {
       for (let surplus = pane.childElementCount - mostLines; surplus >= 0; surplus--) pane.firstChild.remove();
