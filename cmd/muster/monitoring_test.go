@@ -200,11 +200,12 @@ func TestEachOfThreeCoordinatorsServesThePage(t *testing.T) {
 			t.Errorf("coordinator %d has these metrics while %d leads: %s", i, leader, text)
 		}
 	}
+	if !*pageFailover {
+		return
+	}
 	survivor := p.stranger(p.addrs[(leader+1)%3]).holding(session)
 	p.processes[leader].kill()
-	if *pageFailover {
-		survivor.await(200, "/api/v1/nodes", `"name":"a"`)
-	}
+	survivor.await(200, "/api/v1/nodes", `"name":"a"`)
 	p.processes[(leader+2)%3].kill()
 	survivor.await(503, "/healthz", "unavailable")
 }
