@@ -25,21 +25,23 @@ func TestCompletionAndAdviceKnowTheCluster(t *testing.T) {
 	r.submit("--wait-for-nodes", "-N", "9", "true")
 	r.muster("example", "kmeans")
 	for line, want := range map[string]string{
-		"sta":                                "status",
-		"help undr":                          "undrain",
-		"status ":                            "2 1",
-		"status 1 ":                          "",
-		"cancel ":                            "2",
-		"fetch ":                             "1",
-		"signal 2 US":                        "USR1 USR2",
-		"drain gpu-a ":                       "gpu-b",
-		"run --nodelist gpu-a,":              "gpu-a,gpu-b",
-		"run --on ":                          "rack=east",
-		"run --export ":                      "all none",
-		"run --gpus":                         "--gpus-per-node",
-		"run -f kmeans/job.yaml --set ":      "count= iterations=",
-		"run -f kmeans --input cen": "centroids=",
-		"bench allreduce -d bf":              "bfloat16",
+		"sta":                           "status",
+		"help undr":                     "undrain",
+		"status ":                       "2 1",
+		"status 1 ":                     "",
+		"cancel ":                       "2",
+		"fetch ":                        "1",
+		"signal 2 US":                   "USR1 USR2",
+		"drain gpu-a ":                  "gpu-b",
+		"run --nodelist gpu-a,":         "gpu-a,gpu-b",
+		"doctor gpu-b ":                 "gpu-a",
+		"bench li":                      "links",
+		"run --on ":                     "rack=east",
+		"run --export ":                 "all none",
+		"run --gpus":                    "--gpus-per-node",
+		"run -f kmeans/job.yaml --set ": "count= iterations=",
+		"run -f kmeans --input cen":     "centroids=",
+		"bench allreduce -d bf":         "bfloat16",
 	} {
 		r.eventually(func() error { // completion gives up on a cluster that is slow to answer
 			if got := r.offers(line); got != want {

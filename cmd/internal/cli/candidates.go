@@ -74,7 +74,7 @@ func completeValue(verb *cobra.Command, placeholder, typed string) ([]string, co
 	var candidates []string
 	directive := cobra.ShellCompDirectiveNoFileComp
 	switch placeholder {
-	case "FILE", "FILE.html":
+	case "FILE", "FILE.html", "JOB|FILE":
 		return nil, cobra.ShellCompDirectiveDefault
 	case "DIR":
 		return nil, cobra.ShellCompDirectiveFilterDirs

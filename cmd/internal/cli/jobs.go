@@ -52,9 +52,6 @@ func jobsCommand() *cobra.Command {
 			jobs = newestEnded(jobs, last)
 		}
 		if *asJSON {
-			for i := range jobs {
-				jobs[i] = withLists(jobs[i])
-			}
 			return printJSON(listed(jobs))
 		}
 		err = printJobs(jobs, c.Now())

@@ -3,7 +3,6 @@ package cli
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -34,16 +33,6 @@ func statusCommand() *cobra.Command {
 		}
 		return printStatus(status, c.Now())
 	})
-}
-
-// withLists gives each of a status's lists a value, for JSON.
-func withLists(status job.Status) job.Status {
-	status.Ranks, status.Grants = listed(status.Ranks), listed(slices.Clone(status.Grants))
-	status.Timings = listed(status.Timings)
-	for i := range status.Grants {
-		status.Grants[i].GPUs = listed(status.Grants[i].GPUs)
-	}
-	return status
 }
 
 func printStatus(status *job.Status, now time.Time) error {

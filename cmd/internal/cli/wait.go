@@ -23,7 +23,7 @@ func waitCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			err = printJSON(withLists(*status))
+			err = printJSON(status)
 		}
 		return cmp.Or(outcome(status), err)
 	})
