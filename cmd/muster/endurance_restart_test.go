@@ -52,7 +52,7 @@ func BenchmarkRestartAfterAKilledNode(b *testing.B) {
 // A frozen node stands for a host that has lost power: nothing refuses connections for it.
 func BenchmarkRestartAfterASilentNode(b *testing.B) {
 	timeRecovery(b, func(r *rig, victim job.Rank) {
-		losses := func() int { return strings.Count(r.coordinator.stderr.String(), "is lost") }
+		losses := func() int { return strings.Count(r.coordinator.stderr.String(), "state=lost") }
 		before := losses()
 		r.nodes[victim.Node].signal(syscall.SIGSTOP)
 		r.eventually(func() error {

@@ -49,7 +49,7 @@ func TestSaturatedCoresLoseNoNode(t *testing.T) {
 		r.muster("run", "-N", "4", "--no-requeue", "true")
 		time.Sleep(time.Second)
 	}
-	if status := r.status(spinners); status.State != job.Running || strings.Contains(r.coordinator.stderr.String(), "is lost") {
+	if status := r.status(spinners); status.State != job.Running || strings.Contains(r.coordinator.stderr.String(), "state=lost") {
 		t.Fatalf("a node was lost: %+v\n%s", status, r.coordinator)
 	}
 	r.muster("cancel", spinners)
