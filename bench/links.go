@@ -49,10 +49,11 @@ func (r *runner) measureLinks(ctx context.Context, report *job.BenchReport, tabl
 	s.node = slices.Index(s.speakers, r.rank)
 	writeLinksHeader(table, report)
 
-	wanted := func(pair) bool { return true }
-	for range 1 + retakes {
-		for _, round := range rounds(count) {
-			if err := s.runRound(ctx, slices.DeleteFunc(round, func(p pair) bool { return !wanted(p) })); err != nil {
+	// Retakes improve the typical figure, which may cast doubt on further links. Each gets its own retakes.
+	taken := map[pair]int{}
+	for due := rounds(count); len(due) > 0; {
+		for _, round := range due {
+			if err := s.runRound(ctx, round); err != nil {
 				return err
 			}
 		}
@@ -62,10 +63,13 @@ func (r *runner) measureLinks(ctx context.Context, report *job.BenchReport, tabl
 		// Every rank has the same figures, and so comes to the same doubts.
 		latency, bandwidth := judge(report.Links.Latency, job.Latency), judge(report.Links.Bandwidth, job.Bandwidth)
 		report.Links.Slow = append(append([]job.Slow{}, bandwidth.name(report.Nodes)...), latency.name(report.Nodes)...)
-		if len(report.Links.Slow) == 0 {
-			break
-		}
-		wanted = func(p pair) bool { return latency.doubts(p) || bandwidth.doubts(p) }
+		due = roundsOf(count, func(p pair) bool {
+			if taken[p] == retakes || !latency.doubts(p) && !bandwidth.doubts(p) {
+				return false
+			}
+			taken[p]++
+			return true
+		})
 	}
 	writeLinks(table, report)
 	return nil
@@ -90,17 +94,25 @@ func rounds(nodes int) [][]pair {
 	return all
 }
 
-func (s *survey) runRound(ctx context.Context, pairs []pair) error {
-	if len(pairs) == 0 {
-		return nil
+// roundsOf is rounds for the pairs that are wanted, with no empty round.
+func roundsOf(nodes int, wanted func(pair) bool) (kept [][]pair) {
+	for _, round := range rounds(nodes) {
+		if round = slices.DeleteFunc(round, func(p pair) bool { return !wanted(p) }); len(round) > 0 {
+			kept = append(kept, round)
+		}
 	}
+	return kept
+}
+
+func (s *survey) runRound(ctx context.Context, pairs []pair) error {
 	var err error
 	for _, p := range pairs {
-		if s.node == p.a {
+		switch s.node {
+		case p.a:
 			if err = s.lead(ctx, p.b); err == nil {
 				err = s.follow(ctx, p.b)
 			}
-		} else if s.node == p.b {
+		case p.b:
 			if err = s.follow(ctx, p.a); err == nil {
 				err = s.lead(ctx, p.a)
 			}

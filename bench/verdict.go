@@ -11,8 +11,8 @@ const (
 	// bus at half its speed must show, while latency doubles with a mere hop through the spine.
 	bandwidthMargin = 1.6
 	latencyMargin   = 4
-	// leastLatencyGap, in microseconds, is what a wake-up from sleep can add.
-	leastLatencyGap = 50
+	// leastLatencyGap, in microseconds, is what waiting for a busy or sleeping CPU can add.
+	leastLatencyGap = 100
 	// hostShare of a node's links one way must be slow for the node to be blamed, and not the links.
 	hostShare = 0.75
 )

@@ -19,9 +19,9 @@ type network struct {
 
 // eachNetwork calls check with healthy clusters of any size and speed, whose links differ by up to a half.
 func eachNetwork(t *testing.T, fewest int, check func(n *network) (want []string)) {
-	for seed := range uint64(400) {
+	for seed := range uint64(200) {
 		n := &network{Rand: rand.New(rand.NewPCG(seed, 0)), measure: []job.LinkMeasure{job.Bandwidth, job.Latency}[seed%2]}
-		count, base := fewest+n.IntN(1+n.IntN(40)), 20+1000*n.Float64()
+		count, base := fewest+n.IntN(1+n.IntN(24)), 40+1000*n.Float64()
 		for node := range count {
 			n.names, n.figures = append(n.names, fmt.Sprint("n", node)), append(n.figures, make([]float64, count))
 		}

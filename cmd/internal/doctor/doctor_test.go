@@ -103,9 +103,9 @@ func TestRoomOnDisksAndInSharedMemory(t *testing.T) {
 }
 
 func TestOnlyTheOddClockIsNamed(t *testing.T) {
-	clocks := func(seconds ...time.Duration) (checkups []job.Checkup) {
+	clocks := func(seconds ...int) (checkups []job.Checkup) {
 		for i, ahead := range seconds {
-			checkups = append(checkups, job.Checkup{Node: string(rune('a' + i)), ClockAhead: ahead * time.Second})
+			checkups = append(checkups, job.Checkup{Node: string(rune('a' + i)), ClockAhead: time.Duration(ahead) * time.Second})
 		}
 		return checkups
 	}
