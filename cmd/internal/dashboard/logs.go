@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 	"unicode/utf8"
@@ -57,12 +58,12 @@ func (b *backlog) add(output client.Output) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	source := logSource{output.Job, output.Attempt, output.Rank, output.Stderr}
-	data := append(b.unfinished[source], output.Data...)
+	data := slices.Concat(b.unfinished[source], output.Data)
 	delete(b.unfinished, source)
 	for start := len(data) - 1; start >= max(len(data)-utf8.UTFMax, 0); start-- {
 		if utf8.RuneStart(data[start]) {
 			if !utf8.FullRune(data[start:]) {
-				data, b.unfinished[source] = data[:start], append([]byte(nil), data[start:]...)
+				data, b.unfinished[source] = data[:start], slices.Clone(data[start:])
 			}
 			break
 		}
