@@ -130,13 +130,7 @@ func TestMemoryIsFlat(t *testing.T) {
 		largest := slices.MaxFunc(all, func(a, b footprint) int { return cmp.Compare(a.resident, b.resident) })
 		t.Logf("%s: %.1f MiB over jobs %d to %d, %.1f MiB over the last %d, and at most %.1f MiB",
 			name, early.resident, *enduredJobs/10, *enduredJobs*3/10, late.resident, *enduredJobs/5, largest.resident)
-		room := early.resident/10 + 2
-		if name == "coordinator" {
-			// Until its history is full, it may take 1 KiB for each job in it. Most of that is JetStream's index of subjects.
-			const keptJobs = 10_000
-			room = max(room, float64(min(*enduredJobs*9/10, keptJobs)-min(*enduredJobs*2/10, keptJobs))/1024)
-		}
-		if late.resident > early.resident+room || late.files > early.files+16 {
+		if late.resident > 1.1*early.resident+2 || late.files > early.files+16 {
 			t.Errorf("%s is not flat: from %+v to %+v", name, early, late)
 		}
 	}
