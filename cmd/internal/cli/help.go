@@ -48,7 +48,8 @@ func helpText(verb *cobra.Command, width int) string {
 			group = child.GroupID
 			fmt.Fprintf(&text, "\n%s\n", cmp.Or(group, "More:"))
 		}
-		fmt.Fprintf(&text, "  %-*s  %s\n", child.NamePadding(), child.Name(), child.Short)
+		name := fmt.Sprintf("  %-*s", child.NamePadding(), child.Name())
+		fmt.Fprintln(&text, strings.Join(layTable([][]string{{name, child.Short}}, width, true), "\n"))
 	}
 	if verb.HasSubCommands() {
 		fmt.Fprintf(&text, "\n`%s COMMAND --help` explains each.\n", verb.CommandPath())
