@@ -43,16 +43,14 @@ func musterCommand() *cobra.Command {
 		title string
 		verbs []*cobra.Command
 	}{
-		{"Jobs:", slices.Concat(
-			[]*cobra.Command{runCommand(), jobsCommand(), statusCommand(), logsCommand(), waitCommand(), fetchCommand(), cancelCommand()},
-			launcherCommands(), []*cobra.Command{benchCommand(), exampleCommand(), schemaCommand()},
-		)},
+		{"Jobs:", []*cobra.Command{
+			runCommand(), jobsCommand(), statusCommand(), logsCommand(), waitCommand(), fetchCommand(), cancelCommand(),
+			signalCommand(), execCommand(), benchCommand(), exampleCommand(), schemaCommand(),
+		}},
 		{"Cluster:", []*cobra.Command{coordinatorCommand(), nodeCommand(), nodesCommand(), drainCommand(), undrainCommand(), loginCommand(), backupCommand(), restoreCommand()}},
-		{"Insight:", slices.Concat(watchingCommands(), checkingCommands())},
+		{"Insight:", []*cobra.Command{topCommand(), dashboardCommand(), metricsTokenCommand(), doctorCommand()}},
 	} {
-		if len(group.verbs) > 0 {
-			root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
-		}
+		root.AddGroup(&cobra.Group{ID: group.title, Title: group.title})
 		for _, verb := range group.verbs {
 			verb.GroupID = group.title
 			root.AddCommand(verb)
