@@ -149,7 +149,7 @@ func (w *world) sortedNodes() (nodes []*modelNode) {
 }
 
 func (w *world) deliver(delivery Delivery) {
-	for _, n := range w.sortedNodes() {
+	for _, n := range w.nodes { // one at most has that boot, so their order does not matter
 		if n.boot == delivery.Boot && !n.cutOff {
 			n.obey(&delivery.Orders)
 		}
