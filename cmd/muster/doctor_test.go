@@ -77,7 +77,7 @@ func TestDoctorChecksThisHostWithoutACluster(t *testing.T) {
 	if !strings.Contains(table, "no C++ compiler") || !strings.Contains(table, "fix: kernel jobs on CPUs need one for C++17: install g++") || !strings.Contains(table, "\n1 failure, ") {
 		t.Errorf("got\n%s", table)
 	}
-	r.with("CXX=false").doctor(1, "--no-allreduce").expect("*", "compiler", job.LevelFail, "false", "install g++")
+	r.with("CXX=false").doctor(1, "--no-allreduce").expect("*", "compiler", job.LevelFail, "false", "repair /")
 }
 
 func TestDoctorAdvisesEachNodeOfStandIns(t *testing.T) {

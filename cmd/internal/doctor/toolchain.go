@@ -75,8 +75,11 @@ func (e *examination) checkCompiler() []job.Finding {
 	}
 	finding := fail(wire.Clip(err.Error(), 600),
 		"kernel jobs on CPUs need one for C++17: install g++ (apt install g++, or dnf install gcc-c++), or set CXX where the node starts and restart it")
-	if errors.Is(err, dl.ErrNoCgo) {
+	switch {
+	case errors.Is(err, dl.ErrNoCgo):
 		finding.Advice = adviceForCgo
+	case cxx != nil:
+		finding.Advice = "kernel jobs on CPUs need a compiler that builds C++17: repair " + cxx[0] + ", or set CXX to another where the node starts and restart it"
 	}
 	if len(e.GPUs) > 0 { // where kernel jobs go by default
 		finding.Level = job.LevelWarn
