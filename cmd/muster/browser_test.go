@@ -3,6 +3,10 @@ package main
 import (
 	"context"
 	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
 	"os"
 	"os/exec"
 	"strings"
@@ -137,19 +141,51 @@ func TestThePageInABrowser(t *testing.T) {
 
 	b.click(`#bar a[href="#/jobs"]`)
 	b.sees("tbody", markup)
+	perform(b, chromedp.EmulateViewport(380, 700))
+	if hidden := b.evaluate("(table => table.scrollWidth - table.clientWidth)(document.querySelector('.scroll'))"); hidden != "0" {
+		t.Errorf("on a phone, %s pixels of the list are out of sight", hidden)
+	}
+	perform(b, chromedp.EmulateViewport(1360, 900))
 	perform(b, chromedp.SendKeys(chromedp.CSS(".search"), "nothing"))
 	b.sees("main", "No job matches")
 
+	b.evaluate(fmt.Sprintf("location.hash = '#/jobs/%s'", r.submit("sh", "-c", "seq 100; exec sleep 1000")))
+	b.sees("#log > :last-child", "100")
 	r.coordinator.kill()
 	b.sees(".pulse", "offline")
+	b.sees("#log .lost", "trying again")
+	if b.evaluate("log.scrollHeight - log.scrollTop - log.clientHeight < 2") != "true" {
+		t.Error("the word that the log broke off is out of sight")
+	}
 	r.startCoordinator()
 	b.sees(".pulse", "live")
 	if problems := b.evaluate("problems"); problems != "" {
 		t.Errorf("the page had these problems: %s", problems)
 	}
 
+	b.expectASessionForEachPrefix()
+	perform(b, chromedp.Navigate(r.stranger(r.addr).origin))
 	b.click("#logout")
 	b.sees("#login", "muster dashboard")
 	b.evaluate(fmt.Sprintf("location = %q", link))
 	b.sees("#login", "this link has been used")
+}
+
+// expectASessionForEachPrefix logs in behind a proxy, whose other prefixes might lead to other clusters.
+func (b browser) expectASessionForEachPrefix() {
+	b.t.Helper()
+	link, err := url.Parse(strings.TrimSpace(b.muster("dashboard")))
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	mux := http.NewServeMux()
+	for _, prefix := range []string{"/one", "/two"} {
+		mux.Handle(prefix+"/", http.StripPrefix(prefix, httputil.NewSingleHostReverseProxy(&url.URL{Scheme: link.Scheme, Host: link.Host})))
+	}
+	proxy := httptest.NewServer(mux)
+	defer proxy.Close()
+	perform(b, chromedp.Navigate(proxy.URL+"/one/#"+link.Fragment))
+	b.sees("main", "Nodes ready")
+	perform(b, chromedp.Navigate(proxy.URL+"/two/"))
+	b.sees("#login", "muster dashboard")
 }

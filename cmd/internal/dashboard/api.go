@@ -29,8 +29,8 @@ func (d *Dashboard) routeAPI(mux *http.ServeMux) {
 	mux.Handle("POST /api/v1/jobs/{id}/cancel", ask(d, cancelJob))
 	mux.Handle("GET /api/v1/jobs/{id}/report", ask(d, showReport))
 	mux.Handle("GET /api/v1/jobs/{id}/logs", d.loggedIn(d.streamLog))
-	mux.Handle("GET /api/", d.loggedIn(func(_ http.ResponseWriter, r *http.Request, _ identity) error {
-		return refusal(http.StatusNotFound, "there is nothing to get at %s", r.URL.Path)
+	mux.Handle("/api/", d.loggedIn(func(_ http.ResponseWriter, r *http.Request, _ identity) error {
+		return refusal(http.StatusNotFound, "there is no route %s %s", r.Method, r.URL.Path)
 	}))
 }
 

@@ -88,8 +88,9 @@ func TestRefusals(t *testing.T) {
 		check(403, "POST", api+path, "{}", headers{"Authorization": bearer, "Origin": "http://localhost:8080"})
 	}
 	check(404, "GET", api+"jobs/1/cancel", "", headers{"Authorization": bearer})
+	check(404, "POST", api+"jobs/1/stop", "", headers{"Authorization": bearer})
 	check(400, "GET", api+"jobs/1/logs?rank=-1", "", headers{"Authorization": bearer})
-	for _, body := range []string{"nonsense", `{"tikket": ""}`, `{"ticket": "` + strings.Repeat("A", maxBody) + `"}`} {
+	for _, body := range []string{"nonsense", `{"tikket": ""}`, `{} {"ticket": ""}`, `{"ticket": "` + strings.Repeat("A", maxBody) + `"}`} {
 		check(400, "POST", api+"session", body, nil)
 	}
 	for host, want := range map[string]int{"127.0.0.1:7402": 200, "[::1]:7402": 200, "MUSTER.example": 200, "rebound.example:7402": 421, "localhost.rebound.example": 421} {

@@ -98,6 +98,9 @@ func readJSON[T any](r *http.Request) (value T, _ error) {
 	if err := decoder.Decode(&value); err != nil && !errors.Is(err, io.EOF) {
 		return value, refusal(http.StatusBadRequest, "read the request: %v", err)
 	}
+	if _, err := decoder.Token(); !errors.Is(err, io.EOF) {
+		return value, refusal(http.StatusBadRequest, "read the request: something follows its object")
+	}
 	return value, nil
 }
 

@@ -1,6 +1,7 @@
 // The routes are relative, so that the page also works under a proxy's prefix.
+// Another prefix may lead to another cluster, which must neither be sent this one's session nor end it.
 
-const sessionKey = 'muster.session';
+const sessionKey = 'muster.session ' + location.pathname;
 
 export class Refusal extends Error {
   constructor(status, message) {

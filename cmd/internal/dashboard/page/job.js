@@ -77,8 +77,8 @@ function ranks(job) {
     ['Rank', 'number', rank => rank.rank],
     ['Node', '', rank => nodeLink(rank.node)],
     ['Device', '', rank => rank.device],
-    ['Share', 'prose', rank => share(grants.get(rank.node), rank.device)],
-    ['PID', 'number', rank => rank.pid || null],
+    ['Share', 'prose spare', rank => share(grants.get(rank.node), rank.device)],
+    ['PID', 'number spare', rank => rank.pid || null],
     ['Exit', 'number', rank => blamed(rank) ? h('span.badge', {'data-state': 'failed'}, `${rank.exit_code}, the cause`) : rank.exit_code],
   ], shown)));
 }
@@ -89,7 +89,7 @@ function attempts(job, now) {
   return card('Attempts', job.history[0].attempt > 0 && 'the latest', table([
     ['Attempt', 'number', past => past.attempt],
     ['Nodes', 'name', past => past.nodes.length ? [joined(past.nodes.map(nodeLink), ', '), past.node_count > past.nodes.length && ` +${past.node_count - past.nodes.length}`] : null],
-    ['Run time', 'number', past => past.started && between(past.started, past.ended)],
+    ['Run time', 'number run-time', past => past.started && between(past.started, past.ended)],
     ['Outcome', 'prose', past => past === latest ? badge(job.state) : h('span', {title: past.reason}, past.reason)],
   ], [...job.history, latest].reverse()));
 }

@@ -68,8 +68,10 @@ export class LogPane {
         failure = error.message;
       }
       if (signal.aborted || this.#ended) return;
-      this.#pane.querySelector('.lost')?.remove();
-      this.#remark(`${failure}; trying again`).classList.add('lost');
+      this.#keepingToEnd(() => {
+        this.#pane.querySelector('.lost')?.remove();
+        this.#remark(`${failure}; trying again`).classList.add('lost');
+      });
       await new Promise(resolve => setTimeout(resolve, retryPause));
     }
   }
@@ -94,12 +96,19 @@ export class LogPane {
     this.#waiting = [{skipped}, ...waiting.slice(first)].filter(event => event.skipped || event.output);
     this.#drawing ??= setTimeout(() => {
       this.#drawing = undefined;
-      this.#show(this.#waiting.splice(0));
+      this.#keepingToEnd(() => this.#show(this.#waiting.splice(0)));
     }, drawPause);
   }
 
-  #show(events) {
+  // A reader who is at the end stays there, and one who has scrolled back is left alone.
+  #keepingToEnd(change) {
     const pane = this.#pane, atEnd = pane.scrollHeight - pane.scrollTop - pane.clientHeight < 24;
+    change();
+    if (atEnd) pane.scrollTop = pane.scrollHeight;
+  }
+
+  #show(events) {
+    const pane = this.#pane;
     for (const {output, skipped} of events) {
       if (skipped) {
         this.#open.clear();
@@ -111,7 +120,6 @@ export class LogPane {
       for (let surplus = pane.childElementCount - mostLines; surplus >= 0; surplus--) pane.firstChild.remove();
       pane.prepend(this.#remark(`only the last lines are shown; muster logs ${this.#id} has them all`));
     }
-    if (atEnd) pane.scrollTop = pane.scrollHeight;
   }
 
   #remark(words) {

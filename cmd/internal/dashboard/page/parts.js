@@ -29,7 +29,7 @@ export function facts(pairs) {
     .map(([name, value]) => h('div', h('dt', name), h('dd', value))));
 }
 
-// table takes columns of [heading, classes, cell]. It leaves out a column that is false.
+// table takes columns of [heading, classes, cell]. It leaves out a column that is false, and in a narrow window those of class spare.
 export function table(columns, rows) {
   columns = columns.filter(Boolean);
   return h('.scroll', h('table',
@@ -72,12 +72,12 @@ export function jobColumns(now) {
   const reason = job => [job.array && arrayCounts(job.array), job.reason].filter(Boolean).join('; ');
   return {
     job: ['Job', 'name', job => jobLink(job.id, h('span.id', job.id), h('bdi', {title: job.name}, job.name))],
-    user: ['User', 'user', job => h('bdi', job.user)],
-    state: ['State', '', job => [badge(job.state), job.attempt > 0 && h('span.faint', ` attempt ${job.attempt}`)]],
-    size: ['Size', '', size],
-    time: ['Run time', 'number', job => job.started && between(job.started, job.ended ?? now)],
+    user: ['User', 'user spare', job => h('bdi', job.user)],
+    state: ['State', '', job => [badge(job.state), job.attempt > 0 && h('span.faint.spare', ` attempt ${job.attempt}`)]],
+    size: ['Size', 'spare', size],
+    time: ['Run time', 'number run-time', job => job.started && between(job.started, job.ended ?? now)],
     waited: ['Waiting', 'number', job => between(job.submitted, now)],
-    submitted: ['Submitted', 'number', job => h('span', {title: clock(job.submitted)}, ago(job.submitted, now))],
+    submitted: ['Submitted', 'number spare', job => h('span', {title: clock(job.submitted)}, ago(job.submitted, now))],
     reason: ['Reason', 'prose', job => h('span', {title: reason(job)}, reason(job))],
   };
 }
