@@ -71,7 +71,7 @@ func (c *Client) fetchFolders(ctx context.Context, detail *wire.JobDetail, dir s
 
 // BenchReport returns the report of a benchmark that has succeeded.
 func (c *Client) BenchReport(ctx context.Context, id string) (*job.BenchReport, error) {
-	detail, err := c.ended(ctx, id)
+	detail, err := c.detail(ctx, id, patience)
 	if err != nil {
 		return nil, err
 	}
@@ -96,9 +96,13 @@ func (c *Client) BenchReport(ctx context.Context, id string) (*job.BenchReport, 
 func (c *Client) ended(ctx context.Context, id string) (*wire.JobDetail, error) {
 	detail, err := c.detail(ctx, id, patience)
 	if err == nil && !detail.Status.State.Ended() {
-		return nil, fmt.Errorf("job %s is still %s; `muster wait %s` waits for it", id, detail.Status.State, id)
+		return nil, notEndedError(&detail.Status)
 	}
 	return detail, err
+}
+
+func notEndedError(status *job.Status) error {
+	return fmt.Errorf("job %s is still %s; `muster wait %s` waits for it", status.ID, status.State, status.ID)
 }
 
 // resultsOf returns the store that has the results of a job of that kind, if it succeeded.
@@ -106,6 +110,8 @@ func (c *Client) resultsOf(ctx context.Context, detail *wire.JobDetail, kind job
 	switch status := &detail.Status; {
 	case status.Kind != kind:
 		return nil, &job.InvalidError{Err: fmt.Errorf("job %s is a %s job, which has no such results; `muster logs %s` shows its output", status.ID, status.Kind, status.ID)}
+	case !status.State.Ended():
+		return nil, notEndedError(status)
 	case status.State != job.Succeeded || len(detail.Results) == 0:
 		return nil, fmt.Errorf("job %s has no results: its state is %s", status.ID, status.State)
 	}

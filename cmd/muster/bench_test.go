@@ -2,6 +2,7 @@ package main
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"os/exec"
 	"slices"
@@ -81,6 +82,9 @@ func TestABenchmarkIsKeptSavedComparedAndPlotted(t *testing.T) {
 			t.Errorf("%s shows\n%s\nand the run showed\n%s", source, shown, live)
 		}
 	}
+	if saved, err := os.ReadFile(r.path("now.json")); err != nil || string(saved) != r.muster("bench", "show", "1", "--json") {
+		t.Errorf("--save wrote what --json does not print: %s, %v", saved, err)
+	}
 	r.fails(0, "no regression from now.json beyond 25% (sizes compared: 3)", "bench", "show", "1", "--compare", "now.json")
 
 	faster := decode[job.BenchReport](r, "bench", "show", "1")
@@ -96,17 +100,29 @@ func TestABenchmarkIsKeptSavedComparedAndPlotted(t *testing.T) {
 
 	r.write("cut.json", "{\n\"ranks\": 2,")
 	r.write("other.json", `{"name": "x"}`)
+	r.write("text.json", `{"results": [{"in_place": {"p50": "fast"}}]}`)
 	for words, args := range map[string][]string{
 		"cut.json is not a benchmark as `muster bench --save` writes one: line 2": {"allreduce", "--compare", "cut.json"},
-		"it lacks a collective":                {"allreduce", "--compare", "other.json"},
-		"the baseline is of allreduce":         {"links", "--compare", "now.json"},
-		"would be overwritten":                 {"allreduce", "--compare", "now.json", "--save", "./now.json"},
-		"cannot write none/x.html: its folder": {"allreduce", "--report", "none/x.html"},
-		"a detached benchmark has no figures":  {"allreduce", "--detach", "--save", "x.json"},
+		"line 1: results.in_place.p50 cannot be a JSON string":                    {"show", "text.json"},
+		"cannot write .: it is a folder":                                          {"allreduce", "--save", "."},
+		"it lacks a collective":                                                   {"allreduce", "--compare", "other.json"},
+		"the baseline is of allreduce":                                            {"links", "--compare", "now.json"},
+		"would be overwritten":                                                    {"allreduce", "--compare", "now.json", "--save", "./now.json"},
+		"cannot write none/x.html: its folder":                                    {"allreduce", "--report", "none/x.html"},
+		"a detached benchmark has no figures":                                     {"allreduce", "--detach", "--save", "x.json"},
 	} {
 		r.fails(2, words, append([]string{"bench"}, args...)...)
 	}
 	if jobs := decode[[]job.Status](r, "jobs", "-a"); len(jobs) != 2 {
 		t.Errorf("a refused benchmark ran: %+v", jobs)
 	}
+
+	r.fails(2, "is a command job", "bench", "show", r.submit("--wait-for-nodes", "-N", "9", "true"))
+	r.fails(125, "is still queued", "bench", "show", strings.TrimSpace(r.muster("bench", "allreduce", "--detach", "--wait-for-nodes", "-N", "9")))
+	r.eventually(func() error {
+		if got := r.offers("bench show "); got != "2 1" {
+			return fmt.Errorf("completion offers %q, and not the benchmarks that have figures", got)
+		}
+		return nil
+	})
 }

@@ -2,6 +2,7 @@ package cli
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -98,7 +99,7 @@ func (f *reportFlags) prepare(collective string) (err error) {
 func sameFile(a, b string) bool {
 	infoA, errA := os.Stat(a)
 	infoB, errB := os.Stat(b)
-	return errA == nil && errB == nil && os.SameFile(infoA, infoB) || a != "" && filepath.Clean(a) == filepath.Clean(b)
+	return errA == nil && errB == nil && os.SameFile(infoA, infoB) || a != "" && b != "" && filepath.Clean(a) == filepath.Clean(b)
 }
 
 func checkFileWritable(path string) error {
@@ -135,7 +136,7 @@ func readReport(path string) (*job.BenchReport, error) {
 		err = fmt.Errorf("line %d: %w", 1+bytes.Count(data[:syntax.Offset], []byte("\n")), err)
 	}
 	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
-		err = fmt.Errorf("line %d: a JSON %s does not belong there", 1+bytes.Count(data[:wrong.Offset], []byte("\n")), wrong.Value)
+		err = fmt.Errorf("line %d: %s cannot be a JSON %s", 1+bytes.Count(data[:wrong.Offset], []byte("\n")), cmp.Or(wrong.Field, "the whole"), wrong.Value)
 	}
 	if err != nil {
 		return nil, usageErrorf("%s is not a benchmark as `muster bench --save` writes one: %w", path, err)
@@ -150,7 +151,7 @@ func (f *reportFlags) deliver(report *job.BenchReport) error {
 		failures = append(failures, printJSON(report))
 	}
 	if f.save != "" {
-		failures = append(failures, writeResult(f.save, func(w io.Writer) error { return json.NewEncoder(w).Encode(report) }))
+		failures = append(failures, writeResult(f.save, func(w io.Writer) error { return writeJSON(w, report) }))
 	}
 	page := plot.Page{Report: report}
 	if f.baseline != nil {

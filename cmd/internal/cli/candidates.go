@@ -74,8 +74,13 @@ func completeValue(verb *cobra.Command, placeholder, typed string) ([]string, co
 	var candidates []string
 	directive := cobra.ShellCompDirectiveNoFileComp
 	switch placeholder {
-	case "FILE", "FILE.html", "JOB|FILE":
+	case "FILE", "FILE.html":
 		return nil, cobra.ShellCompDirectiveDefault
+	case "JOB|FILE": // a shell offers files where there is no candidate
+		if strings.Trim(typed, "0123456789") == "" {
+			candidates = jobCandidates(verb, typed)
+		}
+		directive = cobra.ShellCompDirectiveKeepOrder
 	case "DIR":
 		return nil, cobra.ShellCompDirectiveFilterDirs
 	case "JOB", "ARRAY":
@@ -118,6 +123,8 @@ func jobCandidates(verb *cobra.Command, typed string) (candidates []string) {
 		filter.All, suits = false, func(status *job.Status) bool { return status.State == job.Running }
 	case "fetch":
 		suits = func(status *job.Status) bool { return status.State.Ended() }
+	case "show":
+		suits = func(status *job.Status) bool { return status.Kind == job.BenchJob && status.State == job.Succeeded }
 	case "jobs":
 		suits = func(status *job.Status) bool { return status.Array != nil }
 	}

@@ -146,3 +146,12 @@ func TestAPageIsSelfContainedAndEscaped(t *testing.T) {
 		}
 	}
 }
+
+func TestAPageDoesNotVouchForALoneLink(t *testing.T) {
+	both := [][]float64{{0, 1}, {1, 0}}
+	report := &job.BenchReport{Collective: job.BenchLinks, Nodes: []string{"a", "b"}, Links: &job.Links{Latency: both, Bandwidth: both}}
+	var page strings.Builder
+	if err := (Page{Report: report}).Write(&page); err != nil || !strings.Contains(page.String(), "takes a third node") || strings.Contains(page.String(), "stands out") {
+		t.Errorf("got %s, %v", &page, err)
+	}
+}
