@@ -42,6 +42,10 @@ func (l *loop) subscribe() error {
 
 func (l *loop) submit(now time.Time, submission *wire.Submission) (string, error) {
 	if l.disk.full.Load() {
+		// A retry must not be told that its job is refused, since that job will run.
+		if id, known := l.core.Submitted(submission.Nonce); known {
+			return id, nil
+		}
 		return "", fmt.Errorf("%w, so it takes no new job until there is room in %s", store.ErrDiskFull, l.disk.dir.Path)
 	}
 	// A record that could never be stored would hold up every later one.

@@ -70,11 +70,8 @@ func (c *Core) enter(j *jobState, state job.State) {
 // Submit queues a job and returns its id. A repeated submission returns the first one's.
 func (c *Core) Submit(now time.Time, submission *wire.Submission) (string, error) {
 	c.now = now
-	if j := c.byNonce[submission.Nonce]; j != nil {
-		return j.Status.ID, nil
-	}
-	if j := c.history.byNonce(submission.Nonce); j != nil {
-		return j.Status.ID, nil
+	if id, known := c.Submitted(submission.Nonce); known {
+		return id, nil
 	}
 	if err := submission.Validate(); err != nil {
 		return "", err
@@ -106,6 +103,18 @@ func (c *Core) Submit(now time.Time, submission *wire.Submission) (string, error
 		c.pending.effects.Envs = append(c.pending.effects.Envs, Env{j.Status.ID, j.env})
 	}
 	return j.Status.ID, nil
+}
+
+// Submitted returns the job that an earlier try of a submission has made.
+func (c *Core) Submitted(nonce string) (id string, known bool) {
+	j := c.byNonce[nonce]
+	if j == nil {
+		j = c.history.byNonce(nonce)
+	}
+	if j == nil {
+		return "", false
+	}
+	return j.Status.ID, true
 }
 
 func hasGPU(node job.Node) bool {
