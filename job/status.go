@@ -91,6 +91,8 @@ type Rank struct {
 	PID int `json:"pid"`
 	// ExitCode is 128 + the signal's number for a rank that a signal ended.
 	ExitCode *int `json:"exit_code"`
+	// Lost is set for a rank whose node was lost before it reported an exit.
+	Lost bool `json:"lost"`
 }
 
 // Failure names the rank that failed first, or the first rank of a lost node.

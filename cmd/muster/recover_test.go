@@ -63,6 +63,9 @@ func TestSurvivorsGoOnWithoutANode(t *testing.T) {
 	if attempt := r.status("1").Attempt; attempt != 0 {
 		t.Errorf("the job ran %d more times", attempt)
 	}
+	if status := r.muster("status", "1"); !regexp.MustCompile(`(?m)^1 .* lost$`).MatchString(status) {
+		t.Errorf("rank 1 is not shown as lost:\n%s", status)
+	}
 }
 
 func TestAFailureThatNobodyRecoveredFromFailsTheJob(t *testing.T) {

@@ -72,7 +72,11 @@ func printStatus(status *job.Status, now time.Time) error {
 	}
 	ranks := [][]string{{"RANK", "NODE", "DEVICE", "PID", "EXIT"}}
 	for _, rank := range status.Ranks {
-		ranks = append(ranks, []string{strconv.Itoa(rank.Rank), rank.Node, rank.Device, nonZero(rank.PID), optional(rank.ExitCode)})
+		exit := optional(rank.ExitCode)
+		if rank.Lost {
+			exit = "lost"
+		}
+		ranks = append(ranks, []string{strconv.Itoa(rank.Rank), rank.Node, rank.Device, nonZero(rank.PID), exit})
 	}
 	timings := [][]string{{"RANK 0 SPENT", "CALLS", "TIME"}}
 	for _, timing := range status.Timings {

@@ -157,10 +157,13 @@ func (c *Core) loseMember(j *jobState, index int, cause string) {
 	if slices.Contains(j.Attempt.Lost, member.Boot) {
 		return
 	}
-	if !j.mayOutlive(index) {
+	if !c.mayOutlive(j, index) {
 		c.blameNode(j, index, cause)
 	}
 	j.progress.endRanksOf(member, cause)
+	for rank := member.FirstRank; member.Holds(rank); rank++ {
+		j.Status.Ranks[rank].Lost = j.Status.Ranks[rank].ExitCode == nil
+	}
 	j.Attempt.Lost = append(j.Attempt.Lost, member.Boot)
 	j.progress.members[index].phase = wire.Done
 	c.save(j)
@@ -177,6 +180,7 @@ func (p *progress) endRanksOf(member *wire.Member, cause string) {
 
 // advance passes a new goal on to the gang, and ends the attempt once every node is done with it.
 func (c *Core) advance(j *jobState) {
+	c.stopIfNeverWhole(j)
 	if !j.allReached(wire.Done) {
 		if j.goal() != j.progress.goal {
 			c.orderGang(j)

@@ -17,10 +17,22 @@ func (j *jobState) mayRecover() bool { return j.Work.Spec.Recover && j.goal() < 
 
 // mayOutlive reports whether the job goes on without a node that is lost. Ranks that had ended
 // there may have left their output behind, and nobody has gone on without them.
-func (j *jobState) mayOutlive(index int) bool {
-	member := &j.Attempt.Gang[index]
-	return j.mayRecover() && j.progress.members[index].phase == wire.Started &&
-		!slices.ContainsFunc(j.progress.exits[member.FirstRank:][:member.Grant.Ranks], succeeded)
+// A node that only an earlier coordinator has heard counts as started, unless stopIfNeverWhole finds otherwise.
+func (c *Core) mayOutlive(j *jobState, index int) bool {
+	member, heard := &j.Attempt.Gang[index], j.progress.members[index]
+	started := heard.phase == wire.Started || !heard.accepted && j.Attempt.ID.Term != c.term
+	return j.mayRecover() && started && !slices.ContainsFunc(j.progress.exits[member.FirstRank:][:member.Grant.Ranks], succeeded)
+}
+
+// stopIfNeverWhole keeps the rest of a gang from starting once one of its nodes is lost.
+func (c *Core) stopIfNeverWhole(j *jobState) {
+	if !j.mayRecover() || len(j.Attempt.Lost) == 0 {
+		return
+	}
+	isLost := func(m wire.Member) bool { return slices.Contains(j.Attempt.Lost, m.Boot) }
+	if slices.ContainsFunc(j.progress.members, func(m memberProgress) bool { return m.accepted && m.phase < wire.Started }) {
+		c.blameNode(j, slices.IndexFunc(j.Attempt.Gang, isLost), "its node was lost")
+	}
 }
 
 func succeeded(exit *wire.RankExit) bool { return exit != nil && exit.Code == 0 }

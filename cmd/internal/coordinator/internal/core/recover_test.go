@@ -2,6 +2,7 @@ package core
 
 import (
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
@@ -16,4 +17,37 @@ func TestANewCoordinatorLetsSurvivorsGoOn(t *testing.T) {
 	w.expect(id, job.Running, 0, "")
 	w.finish("b", wire.RankExit{Dropped: []int{0}})
 	w.expect(id, job.Succeeded, 0, "")
+}
+
+func TestSurvivorsOutliveANodeThatANewCoordinatorNeverHeard(t *testing.T) {
+	for name, lose := range map[string]func(*world){
+		"it is silent":     func(w *world) { w.nodes["a"].cutOff = true },
+		"it has restarted": func(w *world) { w.boot("a") }, // and reports before any survivor
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "a", "b")
+			id := w.submit(job.Spec{Nodes: 2, Recover: true})
+			lose(w)
+			w.restartCoordinator()
+			w.pass(testTimeout + time.Second)
+			w.expect(id, job.Running, 0, "")
+			w.finish("b", wire.RankExit{Dropped: []int{0}})
+			w.expect(id, job.Succeeded, 0, "")
+			if ranks := w.status(id).Ranks; !ranks[0].Lost || ranks[1].Lost {
+				t.Errorf("got %+v", ranks)
+			}
+		})
+	}
+}
+
+func TestANewCoordinatorStartsNoGangThatHasLostANode(t *testing.T) {
+	w := newWorld(t, "a", "b")
+	w.nodes["a"].cutOff = true
+	id := w.submit(job.Spec{Nodes: 2, Recover: true})
+	w.restartCoordinator()
+	w.pass(testTimeout + time.Second)
+	w.expect(id, job.Queued, 1, "waits for nodes")
+	if len(w.starts) != 0 {
+		t.Errorf("started without node a: %v", w.starts)
+	}
 }
