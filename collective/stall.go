@@ -25,10 +25,12 @@ type stallReporter struct {
 
 // report is told, again and again, what has been holding up the ranks and for how long.
 // Past the job's stall timeout it fails the job, and returns why.
-func (r *stallReporter) report(text string, waited time.Duration) error {
+func (r *stallReporter) report(holdup audit.Holdup) error {
+	text, waited := holdup.Text, holdup.Waited
 	if limit := r.session.Gang.StallTimeout; text != "" && limit > 0 && waited >= limit {
 		err := fmt.Errorf("stalled for %v: %s", limit, text)
-		tellNode(r.session.Fault, err.Error())
+		// The job's next attempt avoids the node of the rank that is blamed.
+		tellNode(func(ctx context.Context, text string) error { return r.session.Blame(ctx, holdup.Rank, text) }, err.Error())
 		return err
 	}
 	if waited < noticeStallAfter {
@@ -59,11 +61,11 @@ func (m *member) watchJoin(ctx context.Context, missing func() []int) (_ context
 			case <-ctx.Done():
 			case <-time.After(joinWatchPeriod):
 			}
-			text := ""
+			var holdup audit.Holdup
 			if ranks := missing(); len(ranks) > 0 && ctx.Err() == nil {
-				text = audit.NameRanks(ranks, "has not called Join", "have not called Join")
+				holdup = audit.Holdup{Text: audit.NameRanks(ranks, "has not called Join", "have not called Join"), Rank: ranks[0], Waited: time.Since(start)}
 			}
-			if err := reporter.report(text, time.Since(start)); err != nil {
+			if err := reporter.report(holdup); err != nil {
 				cancel(err)
 			}
 		}

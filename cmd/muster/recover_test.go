@@ -135,7 +135,7 @@ func TestTheStallTimeoutEndsTheAttemptWithItsVerdict(t *testing.T) {
 		"stalled for 3s: rank 1 has not called Join":                  r.start("muster", run("sh", "-c", `[ $RANK = 1 ] && sleep 1000; testrank`)...),
 	}
 	for words, p := range started {
-		p.expect(125, words)
+		p.expect(125, words, "failed: rank 1 on node")
 	}
 }
 
@@ -148,7 +148,7 @@ func TestAFrozenRankIsNamedEvenIfItIsRank0(t *testing.T) {
 		r.signalRank(fmt.Sprint(rank+1), rank, syscall.SIGSTOP)
 	}
 	for rank, run := range runs {
-		run.expect(125, fmt.Sprintf("stalled for 3s: rank %d ", rank))
+		run.expect(125, fmt.Sprintf("stalled for 3s: rank %d ", rank), fmt.Sprintf("failed: rank %d on node", rank))
 	}
 }
 

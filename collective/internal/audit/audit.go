@@ -40,7 +40,7 @@ type Config struct {
 	// Busy returns 0 between calls, and during one a number that no other has.
 	Busy func() uint64
 	// Stall is told once a period who holds up a call, if anyone does. Its error breaks the communicator.
-	Stall func(text string, waited time.Duration) error
+	Stall func(Holdup) error
 }
 
 // Auditor watches over one rank of one communicator. It is an idle.Health.
@@ -324,6 +324,6 @@ func (a *Auditor) Leave() error {
 		conn.Close()
 	}
 	a.tasks.Wait()
-	_ = a.Stall("", 0) // With nothing to report it cannot fail.
+	_ = a.Stall(Holdup{}) // With nothing to report it cannot fail.
 	return a.Err()
 }

@@ -28,6 +28,13 @@ type pulse struct {
 	heard time.Time
 }
 
+// Holdup is what keeps a call waiting. The zero value is none.
+type Holdup struct {
+	Text   string
+	Rank   int // the first of those waited for, by its number in the job
+	Waited time.Duration
+}
+
 // watchClock runs once a period. It tells Config.Stall who is holding up a call.
 func (a *Auditor) watchClock(now time.Time) {
 	if busy := a.Busy(); busy != a.busy {
@@ -48,7 +55,7 @@ func (a *Auditor) watchClock(now time.Time) {
 		mine.Traffic = traffic{maps.Clone(a.traffic.Sent), maps.Clone(a.traffic.Received)}
 	}
 	a.pulses[a.Rank] = mine
-	text, longest := a.findStall(now)
+	longest := a.findStall(now)
 	deadlock := a.findDeadlock(now)
 	a.mu.Unlock()
 
@@ -59,10 +66,14 @@ func (a *Auditor) watchClock(now time.Time) {
 	if a.Rank != 0 && (mine.Busy || before.Busy || mine.Made != before.Made) {
 		a.tell(&message{Pulse: &mine})
 	}
-	if len(mine.Transfers) > 0 && waited > longest {
-		text, longest = fmt.Sprintf("rank %d waits in %s", a.JobRanks[a.Rank], a.doing(&mine)), waited
+	if len(mine.Transfers) > 0 && waited > longest.Waited {
+		awaited := a.Rank // of a group, we do not know which transfers are done
+		if len(mine.Transfers) == 1 {
+			awaited = mine.Transfers[0].Peer
+		}
+		longest = Holdup{fmt.Sprintf("rank %d waits in %s", a.JobRanks[a.Rank], a.doing(&mine)), a.JobRanks[awaited], waited}
 	}
-	if err := a.Stall(text, longest); err != nil {
+	if err := a.Stall(longest); err != nil {
 		_ = a.Fail(err)
 	}
 }
@@ -79,16 +90,16 @@ func (a *Auditor) hearPulse(peer int, conn net.Conn, p pulse) {
 }
 
 // findStall names the ranks for which the longest wait is. Rank 0 does that for all, unless it is silent itself.
-func (a *Auditor) findStall(now time.Time) (text string, waited time.Duration) {
+func (a *Auditor) findStall(now time.Time) Holdup {
 	var waiter pulse
 	if mine := a.pulses[a.Rank]; len(mine.Transfers) == 0 {
 		waiter = mine
 	}
 	if a.Rank != 0 {
 		if _, left := a.departed[0]; left || waiter.Waited < silence || now.Sub(a.pulses[0].heard) < silence {
-			return "", 0
+			return Holdup{}
 		}
-		return fmt.Sprintf("rank %d does not answer at call %d, %s", a.JobRanks[0], waiter.Made, waiter.Last), waiter.Waited
+		return waiter.heldUpBy(a.JobRanks[:1], "does not answer", "do not answer")
 	}
 	isSilent := func(p pulse) bool { return p.Busy && now.Sub(p.heard) >= silence }
 	for _, p := range a.pulses {
@@ -97,7 +108,7 @@ func (a *Auditor) findStall(now time.Time) (text string, waited time.Duration) {
 		}
 	}
 	if waiter.Waited == 0 {
-		return "", 0
+		return Holdup{}
 	}
 	var absent, silent []int
 	for rank, p := range a.pulses {
@@ -109,13 +120,15 @@ func (a *Auditor) findStall(now time.Time) (text string, waited time.Duration) {
 	}
 	switch {
 	case len(silent) > 0:
-		text = NameRanks(silent, "does not answer", "do not answer")
+		return waiter.heldUpBy(silent, "does not answer", "do not answer")
 	case len(absent) > 0:
-		text = NameRanks(absent, "has not arrived", "have not arrived")
-	default:
-		return "", 0 // The call is only slow.
+		return waiter.heldUpBy(absent, "has not arrived", "have not arrived")
 	}
-	return fmt.Sprintf("%s at call %d, %s", text, waiter.Made, waiter.Last), waiter.Waited
+	return Holdup{} // The call is only slow.
+}
+
+func (p *pulse) heldUpBy(ranks []int, ofOne, ofSeveral string) Holdup {
+	return Holdup{fmt.Sprintf("%s at call %d, %s", NameRanks(ranks, ofOne, ofSeveral), p.Made, p.Last), ranks[0], p.Waited}
 }
 
 // NameRanks says one thing of one rank, or the other of several.
