@@ -66,6 +66,8 @@ type Status struct {
 	Timings []Timing `json:"timings"`
 	// Failure is what ended the latest attempt that went wrong. A job that succeeded has none.
 	Failure *Failure `json:"failure"`
+	// OutputLost says why the log lacks some of what the ranks wrote, if the log could not take a marker either.
+	OutputLost string `json:"output_lost"`
 	// History holds the last few attempts before this one, oldest first.
 	History []PastAttempt `json:"history"`
 }

@@ -62,12 +62,21 @@ func TestACoordinatorOnAFullDisk(t *testing.T) {
 	doomed := r.submit("sleep", "1000")
 	// It writes all the while, so that some write meets the full disk.
 	talker := r.start("muster", "run", "--", "sh", "-c", `i=0; until [ -e go ]; do printf '%8000d\n' $((i+=1)); sleep 0.02; done; echo end`).await("1\n")
+	r.startNode("b")
+	unheard := r.start("muster", "run", "--array", "1-1", "--", "sh", "-c", `echo first; until [ -e full ]; do sleep 0.02; done; echo last`).await("first")
 
 	disk.fill()
 	coordinator.await("the disk is full")
 	r.fails(job.ExitOther, "the coordinator's disk is full", "run", "true")
 	r.muster("cancel", doomed)
 	r.fails(job.ExitOther, "was cancelled", "wait", doomed)
+	r.write("full", "")
+	const loss = "dropped the end of job 3.1's output: the coordinator's disk is full"
+	unheard.expect(0, loss)
+	r.start("muster", "logs", "3.1").expect(0, loss)
+	if status := r.muster("status", "3"); !strings.Contains(status, loss) {
+		t.Errorf("got %s", status)
+	}
 
 	disk.empty()
 	coordinator.await("room again")

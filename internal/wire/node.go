@@ -70,6 +70,8 @@ type AttemptReport struct {
 	Fault *job.Failure `json:"fault"`
 	// Stall says why the ranks make no progress, where the node can tell.
 	Stall string `json:"stall"`
+	// OutputLost says why the store took no more of the ranks' output.
+	OutputLost string `json:"output_lost"`
 	// Checkpoint is a kernel job's latest, from rank 0's node.
 	Checkpoint blob.Digest `json:"checkpoint"`
 	// MasterPort is chosen by rank 0's node while Preparing.

@@ -97,6 +97,7 @@ func (l *launch) run(spec *job.Spec, collect func(ctx context.Context, c *client
 	if err := attached.follow(interrupted, hurried); err != nil {
 		return err
 	}
+	mentionLostOutput(attached.job)
 	if hurried.Err() != nil {
 		return outcome(attached.job)
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/job"
 )
 
 func logsCommand() *cobra.Command {
@@ -37,8 +38,23 @@ func logsCommand() *cobra.Command {
 			}
 			printer.bare, printer.newAttempt, outputs = true, func(client.Output) {}, ofRank(outputs, *rank)
 		}
-		return printer.printAll(outputs)
+		if err := printer.printAll(outputs); err != nil {
+			return err
+		}
+		if *follow && !status.State.Ended() {
+			if status, err = c.Status(ctx, status.ID); err != nil {
+				return err
+			}
+		}
+		mentionLostOutput(status)
+		return nil
 	})
+}
+
+func mentionLostOutput(status *job.Status) {
+	if status.OutputLost != "" {
+		say("%s", status.OutputLost)
+	}
 }
 
 func ofRank(outputs iter.Seq2[client.Output, error], rank int) iter.Seq2[client.Output, error] {

@@ -52,6 +52,7 @@ func printStatus(status *job.Status, now time.Time) error {
 	if status.Failure != nil && !strings.Contains(status.Reason, status.Failure.Message) {
 		field("Failure", status.Failure.String())
 	}
+	field("Log", status.OutputLost)
 	field("Exit code", optional(status.ExitCode))
 	field("Attempt", nonZero(status.Attempt))
 	field("Priority", nonZero(status.Priority))

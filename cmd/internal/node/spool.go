@@ -12,6 +12,7 @@ import (
 	"github.com/muster-gpu/muster/internal/bytesize"
 	"github.com/muster-gpu/muster/internal/codec"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/wire"
 )
 
 const (
@@ -59,6 +60,7 @@ func openSpool(a *attempt) (*spool, error) {
 		}
 		if err != nil {
 			n.config.Log.Warn("dropped the rest of a job's output", "job", a.id.Job, "error", err)
+			a.update(func(r *wire.AttemptReport) { r.OutputLost = wire.Headline(err.Error()) })
 		}
 		return err
 	})

@@ -102,6 +102,9 @@ func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 		j.Checkpoint = report.Checkpoint
 		c.save(j)
 	}
+	if report.OutputLost != "" {
+		c.noteLostOutput(j, fmt.Sprintf("node %s dropped the end of job %s's output: %s", member.Grant.Node, j.Status.ID, report.OutputLost))
+	}
 	var exited []wire.RankReport
 	for _, rank := range report.Ranks {
 		if !member.Holds(rank.Rank) {
@@ -121,6 +124,14 @@ func (c *Core) absorb(j *jobState, index int, report *wire.AttemptReport) {
 		c.rankExited(j, rank.Rank, rank.Exit)
 	}
 	c.advance(j)
+}
+
+// noteLostOutput keeps the first loss of a job, and of its array.
+func (c *Core) noteLostOutput(j *jobState, what string) {
+	for ; j != nil && j.Status.OutputLost == ""; j = j.parent {
+		j.Status.OutputLost = what
+		c.save(j)
+	}
 }
 
 // showStall makes what the nodes know of a hang the reason of a job that has no other.
