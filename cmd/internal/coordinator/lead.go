@@ -76,6 +76,7 @@ func (c *Coordinator) createStore(ctx context.Context) error {
 	}
 	// Somebody else's servers: take three copies if they have that many, and as much room as they will give.
 	const notEnoughPeers, notClustered, notEnoughStorage = 10005, 10074, 10047
+	const noJetStream, capRequired = 10039, 10113
 	layout := store.Layout{Logs: 8 << 30, Blobs: 64 << 30, Replicas: 3}
 	for {
 		err := c.store.Create(ctx, layout)
@@ -85,7 +86,9 @@ func (c *Coordinator) createStore(ctx context.Context) error {
 			layout.Replicas = 1
 		case refused && (refusal.ErrorCode == notEnoughStorage || refusal.ErrorCode == notEnoughPeers) && layout.Logs > 8<<20:
 			layout.Logs, layout.Blobs = layout.Logs/2, layout.Blobs/2
-		case store.Unreachable(err):
+		case refused && refusal.ErrorCode == capRequired:
+			return fmt.Errorf("%w; turn off max_bytes_required for the NATS account, since a cap on the jobs' records could keep jobs from ending", err)
+		case store.Unreachable(err), refused && refusal.ErrorCode == noJetStream:
 			return fmt.Errorf("%w; does the NATS account have JetStream?", err)
 		default:
 			return err
