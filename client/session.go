@@ -26,6 +26,8 @@ func (c *Client) running(ctx context.Context, id string) (*wire.JobDetail, error
 		return nil, &job.InvalidError{Err: fmt.Errorf("job %s is a %s job, whose ranks are not processes of its own", id, status.Kind)}
 	case status.Array != nil:
 		return nil, &job.InvalidError{Err: fmt.Errorf("job %s is an array; name one element, such as %s.%d", id, id, status.Array.First)}
+	case status.State.Ended():
+		return nil, fmt.Errorf("job %s is not running: it has ended", id)
 	case status.State != job.Running:
 		return nil, fmt.Errorf("job %s is not running: it is %s", id, status.State)
 	}
