@@ -2,11 +2,13 @@ package main
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/muster-gpu/muster/internal/dl"
@@ -65,6 +67,26 @@ func TestLinksGoThroughNCCLOnStandIns(t *testing.T) {
 	r.expectLinks("nccl", []string{"a", "b", "c"})
 	r.fails(1, "cannot find NCCL", "bench", "links", "--nodelist", "x,y", "-e", "1K")
 	r.expectLinks("tcp", []string{"a", "plain"}, "--device", "cpu", "--exclude", "b,c,x,y")
+}
+
+func TestAFailedBenchmarkSaysWhyOnceAndWhatToDo(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a", "b")
+	p := r.start("muster", "bench", "allreduce", "-N", "2", "-e", "8", "-n", "1000000").await("# allreduce")
+	var ranks []job.Rank
+	r.eventually(func() error {
+		if ranks = r.status("1").Ranks; ranks[1].PID == 0 {
+			return errors.New("rank 1 has no pid")
+		}
+		return nil
+	})
+	if err := syscall.Kill(ranks[1].PID, syscall.SIGKILL); err != nil {
+		t.Fatal(err)
+	}
+	// Rank 0 may be stopped before it has said anything.
+	if said := p.expect(137, "rank 1 on node b", "`muster doctor` checks").stderr.String(); strings.Count(said, "lost rank 1") > 1 {
+		t.Errorf("got\n%s", said)
+	}
 }
 
 func TestLinksBetweenTwoNodesOnOneGPU(t *testing.T) {

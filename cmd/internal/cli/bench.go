@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strconv"
 	"strings"
@@ -97,6 +98,9 @@ func (b *benchLaunch) measure(spec *job.Spec) error {
 	}
 	b.mute = b.report.json
 	return b.run(spec, func(ctx context.Context, c *client.Client, ended *job.Status) error {
+		if ended.State == job.Failed && len(ended.Grants) > 1 && b.local == 0 {
+			return errors.New("`muster doctor` checks each node, and which can reach which")
+		}
 		if ended.State != job.Succeeded || !b.report.json && !b.report.usesFiles() {
 			return nil
 		}

@@ -1,9 +1,9 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"os"
 
@@ -50,7 +50,7 @@ func benchRank(ctx context.Context, configJSON, reportFile string) (err error) {
 	if err != nil {
 		return err
 	}
-	defer func() { err = errors.Join(err, comm.Close()) }()
+	defer func() { err = cmp.Or(err, comm.Close()) }() // Close repeats the failure of a call
 	report, err := bench.Run(ctx, comm, config, os.Stdout)
 	if err != nil || comm.Rank() != 0 {
 		return err
