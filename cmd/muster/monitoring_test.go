@@ -113,7 +113,8 @@ func TestThePagesRoutes(t *testing.T) {
 	v.expect(404, "GET", "/api/v1/jobs/99", "", "there is no job")
 	v.expect(404, "GET", "/api/v1/jobs/1/report", "", "not a benchmark")
 	v.expect(400, "GET", "/api/v1/jobs?state=asleep", "", "asleep")
-	v.expect(400, "POST", "/api/v1/nodes/z/drain", "", "there is no node")
+	v.expect(404, "POST", "/api/v1/nodes/z/drain", "", "there is no node")
+	v.expect(404, "POST", "/api/v1/jobs/99/cancel", "", "there is no job")
 
 	// A workstation serves the same from its own process, with sessions of its own.
 	served := r.start("muster", "dashboard", "--serve")

@@ -101,10 +101,15 @@ func showJob(ctx context.Context, c *client.Client, r *http.Request) (jobAnswer,
 
 func findJob(ctx context.Context, c *client.Client, r *http.Request) (*job.Status, error) {
 	status, err := c.Status(ctx, r.PathValue("id"))
+	return status, unknownName(err)
+}
+
+// unknownName is for requests that can be wrong only in the name that their path gives.
+func unknownName(err error) error {
 	if statusOf(err) == http.StatusBadRequest {
-		return nil, refusal(http.StatusNotFound, "%v", err)
+		return refusal(http.StatusNotFound, "%v", err)
 	}
-	return status, err
+	return err
 }
 
 func cancelJob(ctx context.Context, c *client.Client, r *http.Request) (answer jobAnswer, _ error) {
@@ -112,6 +117,9 @@ func cancelJob(ctx context.Context, c *client.Client, r *http.Request) (answer j
 		Force bool `json:"force"`
 		Kill  bool `json:"kill"`
 	}](r)
+	if err == nil {
+		_, err = findJob(ctx, c, r)
+	}
 	if err == nil {
 		answer.Job, err = c.Cancel(ctx, r.PathValue("id"), client.CancelOptions{Force: request.Force, Kill: request.Kill})
 	}

@@ -51,13 +51,13 @@ func (n *nodeRoutes) drain(ctx context.Context, c *client.Client, r *http.Reques
 	}
 	defer n.forget(ctx)
 	node, err := c.Drain(ctx, r.PathValue("name"), request.Reason)
-	return nodeAnswer{node}, err
+	return nodeAnswer{node}, unknownName(err)
 }
 
 func (n *nodeRoutes) undrain(ctx context.Context, c *client.Client, r *http.Request) (nodeAnswer, error) {
 	defer n.forget(ctx)
 	node, err := c.Undrain(ctx, r.PathValue("name"))
-	return nodeAnswer{node}, err
+	return nodeAnswer{node}, unknownName(err)
 }
 
 // forget lets whoever has changed a node see that at once.
