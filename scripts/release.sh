@@ -29,6 +29,7 @@ trap 'rm -rf "$stage"' EXIT
 root=$stage/$name
 go build -trimpath -ldflags="-s -w -X github.com/muster-gpu/muster/cmd/internal/version.release=$version" -o "$root/muster" ./cmd/muster
 cp -r LICENSE README.md docs packaging/systemd "$root"
+cp --parents examples/*/main.go "$root" # the manual links to them
 
 # The licences of the linked code ask to travel with it.
 {
