@@ -105,7 +105,7 @@ func TestEveryPortKeepsStrangersOutAndTheTokenIsNeverShown(t *testing.T) {
 	run := p.start("muster", "run", "--", "sh", "-c", "env >env; "+untilGo).await("before")
 
 	leader, node := p.processes[p.leader()], p.nodes["a"]
-	for daemon, want := range map[*process]int{leader: 3, node: 1} {
+	for daemon, want := range map[*process]int{leader: 4, node: 1} {
 		tcp, udp := daemon.ports("tcp"), daemon.ports("udp")
 		if len(tcp) != want || len(udp) != 1 {
 			t.Fatalf("%s listens on TCP %v and UDP %v, which is not what the manual lists", daemon, tcp, udp)
@@ -114,8 +114,16 @@ func TestEveryPortKeepsStrangersOutAndTheTokenIsNeverShown(t *testing.T) {
 		p.sendGarbage("udp", udp[0], random)
 		for _, addr := range tcp {
 			p.sendGarbage("tcp", addr, random)
-			isNATS := netip.MustParseAddrPort(addr).Port() == netip.MustParseAddrPort(udp[0]).Port()+1
-			p.expectLocked(addr, isNATS, token)
+			const natsOffset, httpOffset = 1, 2
+			offset := netip.MustParseAddrPort(addr).Port() - netip.MustParseAddrPort(udp[0]).Port()
+			if offset != httpOffset {
+				p.expectLocked(addr, offset == natsOffset, token)
+				continue
+			}
+			for _, stranger := range []visitor{p.stranger(addr), p.stranger(addr).holding(cluster.NewToken().Secret())} {
+				stranger.expect(401, "GET", "/api/v1/jobs", "")
+				stranger.expect(401, "GET", "/metrics", "")
+			}
 		}
 	}
 
