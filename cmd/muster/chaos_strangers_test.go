@@ -120,7 +120,7 @@ func TestEveryPortKeepsStrangersOutAndTheTokenIsNeverShown(t *testing.T) {
 				p.expectLocked(addr, offset == natsOffset, token)
 				continue
 			}
-			for _, stranger := range []visitor{p.stranger(addr), p.stranger(addr).holding(cluster.NewToken().Secret())} {
+			for _, stranger := range []visitor{p.stranger(udp[0]), p.stranger(udp[0]).holding(cluster.NewToken().Secret())} {
 				stranger.expect(401, "GET", "/api/v1/jobs", "")
 				stranger.expect(401, "GET", "/metrics", "")
 			}
