@@ -18,6 +18,8 @@ const (
 	partBytes = 64 << 10
 	// pieceBytes is how much of a broadcast or an allgather one step carries.
 	pieceBytes = 64 << 10
+	// With one reader, a broadcast in larger pieces is faster.
+	pairPieceBytes = 256 << 10
 
 	// A destination of this size, which the call has not just read, is written past the cache.
 	coldBytes = 8 << 20
@@ -156,9 +158,12 @@ func (g *Group) ReduceScatter(ctx context.Context, c *call.Call, dst, src []byte
 
 // Broadcast copies root's data to every rank's.
 func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root int) error {
-	cold := len(data) >= coldBytes
+	cold, most := len(data) >= coldBytes, pieceBytes
+	if len(g.desks) == 2 {
+		most = pairPieceBytes
+	}
 	for more := true; more; {
-		piece := data[:min(pieceBytes, len(data))]
+		piece := data[:min(most, len(data))]
 		at := g.begin(len(piece), bufferCount)
 		if g.me == root {
 			mine, err := g.claim(ctx, at, 1)
