@@ -158,8 +158,8 @@ func (g *Group) ReduceScatter(ctx context.Context, c *call.Call, dst, src []byte
 
 // Broadcast copies root's data to every rank's.
 func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root int) error {
-	cold, most := len(data) >= coldBytes, pieceBytes
-	if len(g.desks) == 2 {
+	cold, pair, most := len(data) >= coldBytes, len(g.desks) == 2, pieceBytes
+	if pair {
 		most = pairPieceBytes
 	}
 	for more := true; more; {
@@ -170,7 +170,8 @@ func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root i
 			if err != nil {
 				return err
 			}
-			copy(mine, piece)
+			// Between cores that share no cache, a stream is twice as fast through memory. With one reader that costs others little.
+			reduce.Copy(mine, piece, cold && pair)
 			g.post(c)
 		} else {
 			if err := g.receive(ctx, c, root); err != nil {
