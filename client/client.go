@@ -9,8 +9,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
+	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -25,6 +28,8 @@ const (
 	dialTimeout = 10 * time.Second
 	callTimeout = 3 * time.Second
 	retryPause  = 100 * time.Millisecond
+	// restartPatience is how long a new connection waits for the NATS server of a coordinator that has just answered.
+	restartPatience = 3 * time.Second
 	// patience is how long a single request outlasts the coordinator's absence, as while another takes over.
 	patience = 30 * time.Second
 	// watchPatience is how long someone who follows a job does.
@@ -95,10 +100,26 @@ func (c *Client) actor() string {
 	return c.user
 }
 
+// connect outlasts a restart of NATS within a coordinator that runs, as on a full disk.
 func (c *Client) connect(ctx context.Context) (*nats.Conn, error) {
-	return cluster.Connect(ctx, c.token, func() []string { return c.servers },
-		nats.ReconnectBufSize(-1), // a request that we have reported as failed must not be sent later
-		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	for start := time.Now(); ; {
+		conn, err := cluster.Connect(ctx, c.token, func() []string { return c.servers },
+			nats.ReconnectBufSize(-1), // a request that we have reported as failed must not be sent later
+			nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+		if err == nil || time.Since(start) > restartPatience || !serverIsDown(err) {
+			return conn, err
+		}
+		select {
+		case <-ctx.Done():
+			return nil, err
+		case <-time.After(retryPause):
+		}
+	}
+}
+
+func serverIsDown(err error) bool {
+	causes := []error{syscall.ECONNREFUSED, syscall.ECONNRESET, syscall.EPIPE, io.EOF, nats.ErrNoServers}
+	return slices.ContainsFunc(causes, func(cause error) bool { return errors.Is(err, cause) })
 }
 
 // files returns the store of inputs and results.
