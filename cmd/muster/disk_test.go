@@ -9,6 +9,8 @@ import (
 	"strings"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/job"
 )
@@ -33,15 +35,20 @@ func (d smallDisk) startOn(program string, args ...string) *process {
 
 func (d smallDisk) filler() string { return "/proc/" + d.pid + "/root" + d.path("disk/filler") }
 
-// fill takes all the room there is, and returns at the first refusal.
+// fill takes all the room there is now, and none that a coordinator gives up meanwhile.
 func (d smallDisk) fill() {
 	file, err := os.OpenFile(d.filler(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	if err != nil {
 		d.t.Fatal(err)
 	}
 	defer file.Close()
-	for err == nil {
-		_, err = file.Write(make([]byte, 64<<10))
+	var disk unix.Statfs_t
+	if err := unix.Fstatfs(int(file.Fd()), &disk); err != nil {
+		d.t.Fatal(err)
+	}
+	chunk := make([]byte, 64<<10)
+	for left := int64(disk.Bavail) * disk.Bsize; left > 0 && err == nil; left -= int64(len(chunk)) {
+		_, err = file.Write(chunk)
 	}
 }
 
@@ -51,13 +58,17 @@ func (d smallDisk) empty() {
 	}
 }
 
+func (d smallDisk) startCoordinator() *process {
+	d.addr = freeLoopbackAddr()
+	d.env = append(d.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+d.addr)
+	return d.startOn("coordinator", "--listen", d.addr)
+}
+
 func TestACoordinatorOnAFullDisk(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	disk := newSmallDisk(r)
-	r.addr = freeLoopbackAddr()
-	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
-	coordinator := disk.startOn("coordinator", "--listen", r.addr)
+	coordinator := disk.startCoordinator()
 	r.startNode("a")
 	doomed := r.submit("sleep", "1000")
 	// It writes all the while, so that some write meets the full disk.
@@ -88,6 +99,30 @@ func TestACoordinatorOnAFullDisk(t *testing.T) {
 			t.Fatalf("line %s is %q", want, line)
 		}
 	}
+}
+
+func TestACoordinatorWhoseLastRoomIsTakenResumes(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	disk := newSmallDisk(r)
+	coordinator := disk.startCoordinator()
+	r.startNode("a")
+	survivor := r.start("muster", "run", "--", "sh", "-c", untilGo).await("before")
+	// Its record is too large for the rest of a page that the store already has.
+	doomed := r.submit("sh", "-c", "sleep 1000", strings.Repeat("x", 16<<10))
+
+	disk.fill()
+	coordinator.await("the disk is full")
+	disk.fill()
+	cancel := r.start("muster", "cancel", doomed)
+	coordinator.await("no space left on device")
+
+	disk.empty()
+	cancel.expect(0)
+	r.fails(job.ExitOther, "was cancelled", "wait", doomed)
+	coordinator.await("room again")
+	r.write("go", "")
+	r.expectLines(survivor.expect(0).stdout.String(), "after 0", "before")
 }
 
 func TestANodeOnAFullDisk(t *testing.T) {
