@@ -38,21 +38,11 @@ func (n *Node) serveCheckups() error {
 	)
 }
 
-func serveCheckup[Q, A any](n *Node, slots chan struct{}, method wire.Method[Q, A], handle func(context.Context, *Q) (*A, error)) error {
-	_, err := method.Serve(n.control, func(request *Q, reply wire.Reply[A]) {
-		n.mu.Lock()
-		defer n.mu.Unlock()
-		if n.leaving || n.ctx.Err() != nil || len(slots) == cap(slots) {
-			reply(nil, wire.ErrNotNow)
-			return
+func serveCheckup[Q, A any](n *Node, slots chan struct{}, method wire.Method[Q, A], handle handler[Q, A]) error {
+	return serveAdmitted(n, slots, method, wire.CheckupTime, func(*Q) (context.Context, handler[Q, A]) {
+		if n.leaving || n.ctx.Err() != nil { // Close sets leaving before it waits for the tasks
+			return nil, nil
 		}
-		slots <- struct{}{}
-		n.tasks.Go(func() { // Close sets leaving before it waits for the group
-			ctx, cancel := context.WithTimeout(n.ctx, wire.CheckupTime)
-			defer cancel()
-			reply(handle(ctx, request))
-			<-slots
-		})
+		return n.ctx, handle
 	})
-	return err
 }

@@ -31,23 +31,39 @@ func (n *Node) serveRequests() error {
 	)
 }
 
-// serve gives each request a goroutine, and a context that ends after longPoll.
+// serve answers requests about an attempt, for as long as it runs here.
 func serve[Q, A any](n *Node, slots chan struct{}, method wire.Method[Q, A], attemptOf func(*Q) wire.AttemptID,
 	handle func(*attempt, context.Context, *Q) (*A, error),
+) error {
+	return serveAdmitted(n, slots, method, longPoll, func(request *Q) (context.Context, handler[Q, A]) {
+		a := n.attempts[attemptOf(request)]
+		if a == nil { // one that is there is itself a task
+			return nil, nil
+		}
+		return a.wanted, func(ctx context.Context, request *Q) (*A, error) { return handle(a, ctx, request) }
+	})
+}
+
+type handler[Q, A any] func(context.Context, *Q) (*A, error)
+
+// serveAdmitted gives each request a goroutine, and a context that ends after limit. admit runs under
+// the node's lock. It refuses with a nil handler, as it must if the node's tasks may have ended.
+func serveAdmitted[Q, A any](n *Node, slots chan struct{}, method wire.Method[Q, A], limit time.Duration,
+	admit func(*Q) (context.Context, handler[Q, A]),
 ) error {
 	_, err := method.Serve(n.control, func(request *Q, reply wire.Reply[A]) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		a := n.attempts[attemptOf(request)]
-		if a == nil || len(slots) == cap(slots) {
+		parent, handle := admit(request)
+		if handle == nil || len(slots) == cap(slots) {
 			reply(nil, wire.ErrNotNow)
 			return
 		}
 		slots <- struct{}{}
-		n.tasks.Go(func() { // the attempt is itself a task, so the group cannot have ended
-			ctx, cancel := context.WithTimeout(a.wanted, longPoll)
+		n.tasks.Go(func() {
+			ctx, cancel := context.WithTimeout(parent, limit)
 			defer cancel()
-			reply(handle(a, ctx, request))
+			reply(handle(ctx, request))
 			<-slots
 		})
 	})
