@@ -36,6 +36,13 @@ func defaultPath(name string) (string, error) {
 	return filepath.Join(state, "muster", host, name), err
 }
 
+// DefaultNodeName returns the name of a node that is given none: the host's, without its domain.
+func DefaultNodeName() string {
+	host, _ := os.Hostname()
+	name, _, _ := strings.Cut(host, ".")
+	return name
+}
+
 // Dir is a data directory that this process alone uses.
 type Dir struct {
 	Path string

@@ -3,7 +3,6 @@ package cli
 import (
 	"errors"
 	"fmt"
-	"os"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -71,9 +70,7 @@ func complete(config *node.Config, gpus string) (err error) {
 	}
 	config.Token = login.Token
 	if config.Name == "" {
-		host, _ := os.Hostname()
-		host, _, _ = strings.Cut(host, ".")
-		if config.Name, err = parseNodeName(host); err != nil {
+		if config.Name, err = parseNodeName(datadir.DefaultNodeName()); err != nil {
 			return usageErrorf("%w, with --name", err)
 		}
 	}

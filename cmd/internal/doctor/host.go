@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/internal/bytesize"
@@ -18,8 +17,7 @@ const roomForTrial = 6 << 30
 
 // ThisHost checks this host as a node would that was started here with no flags, and returns the name that it would have.
 func ThisHost(ctx context.Context) (name string, findings []job.Finding) {
-	name, _ = os.Hostname()
-	name, _, _ = strings.Cut(name, ".")
+	name = datadir.DefaultNodeName()
 	dir, err := datadir.DefaultNode(name)
 	if err != nil {
 		dir = "."
