@@ -54,11 +54,11 @@ func collectJobs(all series, totals *wire.Totals) {
 }
 
 func collectNodes(all series, nodes []job.Node) {
-	states := map[job.NodeState]int{job.NodeReady: 0, job.NodeDraining: 0, job.NodeLost: 0, job.NodeLeft: 0}
+	states, counts := []job.NodeState{job.NodeReady, job.NodeDraining, job.NodeLost, job.NodeLeft}, map[job.NodeState]int{}
 	for _, node := range nodes {
-		states[node.State]++
+		counts[node.State]++
 		of := all.with("node", node.Name)
-		for _, state := range []job.NodeState{job.NodeReady, job.NodeDraining, job.NodeLost, job.NodeLeft} {
+		for _, state := range states {
 			of.with("state", string(state)).gauge("node_state", "Whether the node is in this state.", truth(node.State == state))
 		}
 		if node.State == job.NodeLost || node.State == job.NodeLeft {
@@ -76,8 +76,8 @@ func collectNodes(all series, nodes []job.Node) {
 			collectDevice(of.with("device", name).with("kind", string(device.Kind)), device)
 		}
 	}
-	for state, count := range states {
-		all.with("state", string(state)).gauge("nodes", "Nodes in each state.", float64(count))
+	for _, state := range states {
+		all.with("state", string(state)).gauge("nodes", "Nodes in each state.", float64(counts[state]))
 	}
 }
 
