@@ -170,7 +170,7 @@ func (g *Group) Broadcast(ctx context.Context, c *call.Call, data []byte, root i
 			if err != nil {
 				return err
 			}
-			// Between cores that share no cache, a stream is twice as fast through memory. With one reader that costs others little.
+			// Through memory this is twice as fast between cores that share no cache, and a little slower between those that do.
 			reduce.Copy(mine, piece, cold && pair)
 			g.post(c)
 		} else {
