@@ -6,16 +6,16 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 	"unicode"
 	"unicode/utf8"
+
+	"github.com/muster-gpu/muster/internal/duration"
 )
 
 const (
 	maxPriority     = 1_000_000
 	maxListed       = 1000
 	maxListedLength = 128
-	maxDuration     = 100 * 365 * 24 * time.Hour
 )
 
 // queueSettings say when and where a job may run.
@@ -45,7 +45,7 @@ func setNodes(s *Spec, text string) error {
 }
 
 func setTime(s *Spec, text string) (err error) {
-	if s.Time, err = ParseDuration(text); err == nil && s.Time == 0 {
+	if s.Time, err = duration.Parse(text); err == nil && s.Time == 0 {
 		return errors.New("the limit must be above 0; leave it out for none")
 	}
 	return err
@@ -120,7 +120,7 @@ func (s *Spec) checkQueue() error {
 	switch {
 	case s.MaxNodes != 0 && (s.MaxNodes < s.Nodes || s.MaxNodes < 0 || s.MaxNodes > maxRanks):
 		return fmt.Errorf("--nnodes is %d:%d; the second number must be from the first to %d", s.Nodes, s.MaxNodes, maxRanks)
-	case s.Time < 0 || s.Time > maxDuration || s.GracePeriod() > maxDuration:
+	case s.Time < 0 || s.Time > duration.Max || s.GracePeriod() > duration.Max:
 		return errors.New("--time and --grace are from 0 to 100 years")
 	case s.Priority < -maxPriority || s.Priority > maxPriority:
 		return fmt.Errorf("--priority is %d; it must be from %d to %d", s.Priority, -maxPriority, maxPriority)

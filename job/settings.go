@@ -6,9 +6,9 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/duration"
 )
 
 // Setting is a key of the job file that is also a flag, spelled with - for _.
@@ -52,11 +52,11 @@ var settings = []Setting{
 	{"no_requeue", "", "fail when a node is lost or the job is preempted, instead of running again", func(s *Spec, v string) error { return setSwitch(&s.NoRequeue, v) }},
 	{"recover", "", "when a rank fails, let the others go on without it (Go ranks that call Shrink)", func(s *Spec, v string) error { return setSwitch(&s.Recover, v) }},
 	{"stall_timeout", "DURATION", "end an attempt in which a collective call has waited this long for a rank", func(s *Spec, v string) (err error) {
-		s.StallTimeout, err = ParseDuration(v)
+		s.StallTimeout, err = duration.Parse(v)
 		return err
 	}},
 	{"grace", "DURATION", "wait between SIGTERM and SIGKILL (default 30s)", func(s *Spec, v string) error {
-		grace, err := ParseDuration(v)
+		grace, err := duration.Parse(v)
 		s.Grace = &grace
 		return err
 	}},
@@ -112,21 +112,4 @@ func setDevice(s *Spec, text string) error {
 		return fmt.Errorf("%q is not auto, gpu or cpu", text)
 	}
 	return nil
-}
-
-// ParseDuration reads a duration as time.ParseDuration does, and also days, as in "2d" or "1d12h".
-// It refuses a negative one.
-func ParseDuration(text string) (time.Duration, error) {
-	days, rest, hasDays := strings.Cut(text, "d")
-	if !hasDays {
-		days, rest = "0", text
-	} else if rest == "" {
-		rest = "0s"
-	}
-	whole, errDays := time.ParseDuration(days + "h")
-	part, errRest := time.ParseDuration(rest)
-	if errDays != nil || errRest != nil || strings.Trim(days, "0123456789.") != "" || part < 0 || part > maxDuration || whole > maxDuration/24 {
-		return 0, fmt.Errorf("%q is not a duration; write one with its unit, like 30s, 90m or 2d", text)
-	}
-	return 24*whole + part, nil
 }

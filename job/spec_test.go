@@ -4,7 +4,6 @@ import (
 	"errors"
 	"strings"
 	"testing"
-	"time"
 )
 
 // specWith returns a command, or with kernel set a kernel job, with "key=value" settings.
@@ -68,19 +67,6 @@ func TestRanks(t *testing.T) {
 	} {
 		if got, known := specWith(t, false, settings).Ranks(); got != want || known != (want > 0) {
 			t.Errorf("%q: %d ranks, known %t; want %d", settings, got, known, want)
-		}
-	}
-}
-
-func TestParseDuration(t *testing.T) {
-	for text, want := range map[string]time.Duration{"0s": 0, "90m": 90 * time.Minute, "2d": 48 * time.Hour, "1.5d": 36 * time.Hour, "1d12h": 36 * time.Hour} {
-		if got, err := ParseDuration(text); got != want || err != nil {
-			t.Errorf("%s: got %v, %v", text, got, err)
-		}
-	}
-	for _, text := range []string{"", "5", "-1s", "-1d", "d", "1h2d", "1d-1h", "99999d"} {
-		if got, err := ParseDuration(text); err == nil {
-			t.Errorf("%q: got %v", text, got)
 		}
 	}
 }

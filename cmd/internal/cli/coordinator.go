@@ -15,8 +15,8 @@ import (
 	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/cmd/internal/coordinator"
 	"github.com/muster-gpu/muster/internal/datadir"
+	"github.com/muster-gpu/muster/internal/duration"
 	"github.com/muster-gpu/muster/internal/wire"
-	"github.com/muster-gpu/muster/job"
 )
 
 func coordinatorCommand() *cobra.Command {
@@ -60,7 +60,7 @@ func parseHTTP(text string) (string, error) {
 }
 
 func parseNodeTimeout(text string) (time.Duration, error) {
-	timeout, err := job.ParseDuration(text)
+	timeout, err := duration.Parse(text)
 	if least := 2 * wire.ReportInterval; err == nil && timeout < least {
 		return 0, fmt.Errorf("nodes report every %s, so it must be at least %s", wire.ReportInterval, least)
 	}

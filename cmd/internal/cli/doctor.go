@@ -13,6 +13,7 @@ import (
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/cmd/internal/doctor"
 	"github.com/muster-gpu/muster/cmd/internal/local"
+	"github.com/muster-gpu/muster/internal/duration"
 	"github.com/muster-gpu/muster/internal/naming"
 	"github.com/muster-gpu/muster/job"
 )
@@ -59,7 +60,7 @@ The exit code is 1 if a check fails.`,
 	flags := verb.Flags()
 	flags.SortFlags = false
 	flags.BoolVar(&options.host, "host", false, "check this host, even if there is a cluster")
-	flags.Var(into(&options.wait, "DURATION", job.ParseDuration), "wait", fmt.Sprintf("how long each allreduce may wait for a free node (default %s)", queuePatience))
+	flags.Var(into(&options.wait, "DURATION", duration.Parse), "wait", fmt.Sprintf("how long each allreduce may wait for a free node (default %s)", queuePatience))
 	flags.BoolVar(&options.noJobs, "no-allreduce", false, "submit no job")
 	flags.BoolVar(&options.strict, "strict", false, "exit with 1 for a warning too")
 	flags.BoolVar(&options.json, "json", false, "print JSON")

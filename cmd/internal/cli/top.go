@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/internal/duration"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -57,7 +58,7 @@ scroll the jobs, and Tab turns to the nodes. In a pipe, or with --once or --json
 }
 
 func parseInterval(text string) (time.Duration, error) {
-	interval, err := job.ParseDuration(text)
+	interval, err := duration.Parse(text)
 	if least := 100 * time.Millisecond; err == nil && interval < least {
 		return 0, fmt.Errorf("it must be at least %s", least)
 	}
