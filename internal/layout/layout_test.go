@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"cmd/internal/local"},
 	{"cmd/internal/coordinator", "cmd/internal/node"},
 	{"cmd/internal/worker", "cmd/internal/supervise", "cmd/internal/dashboard", "cmd/internal/metrics", "cmd/internal/doctor", "examples", "scripts"},
-	{"cmd/internal/inventory", "cmd/internal/plot", "cmd/internal/rank", "cmd/internal/version"},
+	{"cmd/internal/inventory", "cmd/internal/offer", "cmd/internal/plot", "cmd/internal/rank", "cmd/internal/version"},
 	{"client", "bench"},
 	{"cluster", "scheduler", "collective"},
 	{"nccl"},

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/cmd/internal/offer"
 	"github.com/muster-gpu/muster/internal/bytesize"
 	"github.com/muster-gpu/muster/job"
 )
@@ -66,14 +67,14 @@ func (b *benchLaunch) takeAllNodes(ctx context.Context, spec *job.Spec) error {
 		if !asked.Allows(&node) || node.State == job.NodeLeft {
 			return true
 		}
-		idle := node.State != job.NodeReady || !node.Offers(job.CPU)
+		idle := node.State != job.NodeReady || !offer.Has(&node, job.CPU)
 		if idle {
 			say("leaving out node %s, which takes no jobs; `muster nodes` says why", node.Name)
 		}
 		return idle
 	})
 	taken := nodes
-	if gangs := job.Gangs(nodes, job.GPU); len(gangs) > 0 && asked.PrefersGPU() {
+	if gangs := offer.Gangs(nodes, job.GPU); len(gangs) > 0 && asked.PrefersGPU() {
 		taken = gangs[0]
 	} else if !asked.NeedsGPU() {
 		spec.Device = job.CPU // even if nodes that were not asked for have GPUs

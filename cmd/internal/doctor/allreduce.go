@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/muster-gpu/muster/client"
+	"github.com/muster-gpu/muster/cmd/internal/offer"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
@@ -28,12 +29,12 @@ func AllReduce(ctx context.Context, c *client.Client, nodes []job.Node, known []
 			needs = append(needs, checkDriver, checkGPUs, checkNCCL)
 		}
 		label := "on " + strings.ToUpper(string(device)) + "s"
-		having := slices.DeleteFunc(slices.Clone(nodes), func(n job.Node) bool { return !isPresent(&n) || !n.Offers(device) })
+		having := slices.DeleteFunc(slices.Clone(nodes), func(n job.Node) bool { return !isPresent(&n) || !offer.Has(&n, device) })
 		fit := slices.DeleteFunc(slices.Clone(having), func(n job.Node) bool { return n.State != job.NodeReady || failedAny(known, n.Name, needs...) })
 		if len(having) > 0 && len(fit) == 0 {
 			findings = append(findings, skip(label+": every node is draining, or has failed another check"))
 		}
-		gangs := job.Gangs(fit, device)
+		gangs := offer.Gangs(fit, device)
 		for _, gang := range gangs {
 			spec := allReduceSpec(device, gang)
 			if len(gangs) > 1 {
