@@ -141,11 +141,27 @@ func (r *runner) settings(o operation) iter.Seq[int64] {
 		for i := range len(types) * len(ops) * len(roots) {
 			r.config.Type, r.op, r.config.Root = types[i/len(roots)/len(ops)], ops[i/len(roots)%len(ops)], roots[i%len(roots)]
 			r.dst.elem, r.src.elem = r.config.Type, r.config.Type
-			for _, size := range asked.Sizes() {
+			for _, size := range sizesOf(&asked) {
 				if !yield(size) {
 					return
 				}
 			}
+		}
+	}
+}
+
+// sizesOf returns the sizes in bytes that a valid benchmark measures.
+func sizesOf(b *job.Bench) []int64 {
+	var sizes []int64
+	for size := b.MinBytes; ; {
+		sizes = append(sizes, size)
+		switch factor := int64(b.StepFactor); {
+		case factor > 1 && size < b.MaxBytes && size <= b.MaxBytes/factor:
+			size = max(size*factor, 1)
+		case factor <= 1 && size <= b.MaxBytes-b.StepBytes:
+			size += b.StepBytes
+		default:
+			return sizes
 		}
 	}
 }

@@ -3,6 +3,8 @@ package bench
 import (
 	"context"
 	"encoding/json"
+	"math"
+	"slices"
 	"strings"
 	"testing"
 
@@ -125,5 +127,22 @@ func TestAllStandsForEachTypeReductionAndRoot(t *testing.T) {
 	}
 	if last := report.Results[99]; last.Type != "float64" || last.Redop != "avg" || last.Root != 1 || last.Size != 96 {
 		t.Errorf("the last result is %+v", last)
+	}
+}
+
+func TestSizes(t *testing.T) {
+	for _, c := range []struct {
+		bench job.Bench
+		want  []int64
+	}{
+		{job.Bench{MinBytes: 8, MaxBytes: 100, StepFactor: 3}, []int64{8, 24, 72}},
+		{job.Bench{MinBytes: 0, MaxBytes: 4, StepFactor: 2}, []int64{0, 1, 2, 4}},
+		{job.Bench{MinBytes: 0, MaxBytes: 0, StepFactor: 2}, []int64{0}},
+		{job.Bench{MinBytes: 10, MaxBytes: 30, StepFactor: 1, StepBytes: 10}, []int64{10, 20, 30}},
+		{job.Bench{MinBytes: 1 << 62, MaxBytes: math.MaxInt64, StepFactor: 4}, []int64{1 << 62}},
+	} {
+		if got := sizesOf(&c.bench); !slices.Equal(got, c.want) {
+			t.Errorf("%+v gave %v", c.bench, got)
+		}
 	}
 }

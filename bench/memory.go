@@ -6,28 +6,10 @@ import (
 	"github.com/muster-gpu/muster/collective"
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/dtype"
-	"github.com/muster-gpu/muster/job"
 )
 
-const (
-	// scratchBytes is what a reduction may borrow where ranks share a GPU.
-	scratchBytes = 32 << 20
-	// stagingCycles of a pattern go to or from a GPU at a time.
-	stagingCycles = 1024
-)
-
-// Memory returns the bytes of its device that each rank of a benchmark needs.
-func Memory(config job.Bench, ranks int) int64 {
-	need := 2 * config.MaxBytes
-	if ranks == 1 || config.Collective == job.BenchLinks {
-		return need
-	}
-	if config.Collective == "alltoall" || config.Collective == job.BenchAll {
-		// In place on a GPU, the first rank sets aside the data of all that share it.
-		return need + max(scratchBytes, config.MaxBytes)
-	}
-	return need + min(scratchBytes, int64(ranks)*config.MaxBytes)
-}
+// stagingCycles of a pattern go to or from a GPU at a time.
+const stagingCycles = 1024
 
 // pool is the memory through which one side's buffers rotate.
 type pool struct {

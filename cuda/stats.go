@@ -52,13 +52,3 @@ func (d *Device) Stats() Stats {
 	stats.Memory, stats.Pinned, stats.StreamsInUse = d.memory.usage(), d.pinned.usage(), scope.held
 	return stats
 }
-
-// FreeMemory returns the driver's own count of the bytes that no process holds.
-func (d *Device) FreeMemory() (int64, error) {
-	if err := d.enter(); err != nil {
-		return 0, err
-	}
-	defer d.exit()
-	free, err := d.core.driver.FreeMemory()
-	return free, d.explain(err)
-}

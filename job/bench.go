@@ -96,22 +96,6 @@ func (b *Bench) validateNumbers() error {
 	return nil
 }
 
-// Sizes returns the sizes in bytes that a valid Bench measures.
-func (b *Bench) Sizes() []int64 {
-	var sizes []int64
-	for size := b.MinBytes; ; {
-		sizes = append(sizes, size)
-		switch factor := int64(b.StepFactor); {
-		case factor > 1 && size < b.MaxBytes && size <= b.MaxBytes/factor:
-			size = max(size*factor, 1)
-		case factor <= 1 && size <= b.MaxBytes-b.StepBytes:
-			size += b.StepBytes
-		default:
-			return sizes
-		}
-	}
-}
-
 func benchChoice(what, value string, known []string) error {
 	if slices.Contains(known, value) {
 		return nil

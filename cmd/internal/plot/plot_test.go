@@ -120,9 +120,12 @@ func TestAxesHoldTheirValuesBetweenRoundTicks(t *testing.T) {
 }
 
 func TestAPageIsSelfContainedAndEscaped(t *testing.T) {
-	config := job.DefaultBench("allreduce")
+	var sizes []int64
+	for size := int64(8); size <= 32<<20; size *= 2 {
+		sizes = append(sizes, size)
+	}
 	for name, page := range map[string]Page{
-		"curves": {sweep("allreduce", 10, config.Sizes()...), sweep("allreduce", 14, config.Sizes()...), []string{markup}},
+		"curves": {sweep("allreduce", 10, sizes...), sweep("allreduce", 14, sizes...), []string{markup}},
 		"2":      {Report: links(2, markup)},
 		"8":      {Report: links(8, "gpu-")},
 		"200":    {Report: links(200, "rack-seventeen-host-")},
