@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/digits"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -25,7 +26,7 @@ type Regression struct {
 }
 
 func (r Regression) String() string {
-	return fmt.Sprintf("%s: %.8g %s, was %.8g (%+.0f%%)", r.What, threeDigits(r.After), r.Unit, threeDigits(r.Before), 100*(r.After/r.Before-1))
+	return fmt.Sprintf("%s: %s %s, was %s (%+.0f%%)", r.What, digits.Format(r.After), r.Unit, digits.Format(r.Before), 100*(r.After/r.Before-1))
 }
 
 // Compare finds the figures of a valid report that are worse than the baseline's by more than a

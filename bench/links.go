@@ -6,10 +6,10 @@ import (
 	"io"
 	"math"
 	"slices"
-	"strconv"
 	"time"
 
 	"github.com/muster-gpu/muster/collective"
+	"github.com/muster-gpu/muster/internal/digits"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -204,16 +204,11 @@ func (s *survey) gather(ctx context.Context) (*job.Links, error) {
 		latency, bandwidth := make([]float64, count), make([]float64, count)
 		for to := range count {
 			if to != from {
-				latency[to], bandwidth[to] = threeDigits(min(rowOf(from)[to], rowOf(to)[from])), threeDigits(rowOf(from)[count+to])
+				// Rounding keeps a large cluster's report small.
+				latency[to], bandwidth[to] = digits.Round(min(rowOf(from)[to], rowOf(to)[from])), digits.Round(rowOf(from)[count+to])
 			}
 		}
 		links.Latency, links.Bandwidth = append(links.Latency, latency), append(links.Bandwidth, bandwidth)
 	}
 	return links, nil
-}
-
-// threeDigits is all that a measurement of a link is good for, and keeps a large cluster's report small.
-func threeDigits(value float64) float64 {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'e', 2, 64), 64)
-	return rounded
 }

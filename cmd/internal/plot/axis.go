@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/digits"
 )
 
 const mostTicks = 7
@@ -29,7 +30,7 @@ func linearAxis(most float64) axis {
 		most = 1
 	}
 	decade := math.Pow(10, math.Floor(math.Log10(most))-1)
-	a := axis{label: number, ticks: []float64{0}}
+	a := axis{label: digits.Format, ticks: []float64{0}}
 	for _, factor := range []float64{2, 5, 10, 20} {
 		if step := factor * decade; most <= step*(mostTicks-1) {
 			for a.high < most {

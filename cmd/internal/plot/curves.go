@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/digits"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -36,7 +37,7 @@ type quantity struct {
 
 var quantities = []quantity{
 	{"bus bandwidth", "GB/s", func(t job.BenchTiming) float64 { return t.BusBW }, func(_, most float64) axis { return linearAxis(most) }},
-	{"time", "µs", func(t job.BenchTiming) float64 { return t.Time }, func(least, most float64) axis { return logAxis(least, most, 10, number) }},
+	{"time", "µs", func(t job.BenchTiming) float64 { return t.Time }, func(least, most float64) axis { return logAxis(least, most, 10, digits.Format) }},
 }
 
 func curves(report, baseline *job.BenchReport) (figures []Figure) {
@@ -110,7 +111,7 @@ func chart(title string, q quantity, curves []curve) Figure {
 		for i := 0; i < len(curve.points) && len(curve.points) <= mostMarkers && !curve.dashed; i++ {
 			p := curve.points[i]
 			fmt.Fprintf(c, `<circle cx="%.1f" cy="%.1f" r="3" fill="%s">%s</circle>`, x(p.size), y(p.value), curve.colour,
-				tooltip(fmt.Sprintf("%s %s: %s %s", bytesize.Format(int64(p.size)), curve.name, number(p.value), q.unit)))
+				tooltip(fmt.Sprintf("%s %s: %s %s", bytesize.Format(int64(p.size)), curve.name, digits.Format(p.value), q.unit)))
 		}
 	}
 	return c.figure()

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/muster-gpu/muster/internal/digits"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -82,11 +83,11 @@ func (g *grid) drawCells() {
 			}
 			shade, ink := g.shade(from, to), "#fff"
 			fmt.Fprintf(g, `%s fill="%s">%s</rect>`, box, shades[shade],
-				tooltip(fmt.Sprintf("%s to %s: %s %s", g.nodes[from], g.nodes[to], number(value), g.measure.Unit())))
+				tooltip(fmt.Sprintf("%s to %s: %s %s", g.nodes[from], g.nodes[to], digits.Format(value), g.measure.Unit())))
 			if shade > 2 {
 				ink = "#000"
 			}
-			if words := number(value); len(g.nodes) <= mostWithFigures {
+			if words := digits.Format(value); len(g.nodes) <= mostWithFigures {
 				size := min(fontSize+2, (g.cell-4)/float64(len(words))*fontSize/letterWidth)
 				g.text(g.x(to)+g.cell/2, g.y(from)+g.cell/2, "middle", fmt.Sprintf(`fill="%s" font-size="%.1f" pointer-events="none"`, ink, size), words)
 			}
@@ -179,7 +180,7 @@ func (g *grid) drawScale() {
 		if shade < last {
 			beyond = ""
 		}
-		g.text(x+17, y+step/2, "start", `opacity=".75"`, beyond+number(value))
+		g.text(x+17, y+step/2, "start", `opacity=".75"`, beyond+digits.Format(value))
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/digits"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -22,7 +23,7 @@ type Page struct {
 
 // Write writes the page.
 func (p Page) Write(w io.Writer) error {
-	page, err := template.New("").Funcs(template.FuncMap{"figures": Figures, "number": number, "size": bytesize.Format}).Parse(pageSource)
+	page, err := template.New("").Funcs(template.FuncMap{"figures": Figures, "number": digits.Format, "size": bytesize.Format}).Parse(pageSource)
 	if err != nil {
 		return err
 	}

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"html"
 	"html/template"
-	"strconv"
 	"strings"
 
 	"github.com/muster-gpu/muster/job"
@@ -62,9 +61,3 @@ func (c *canvas) figure() Figure {
 }
 
 func tooltip(words string) string { return "<title>" + html.EscapeString(words) + "</title>" }
-
-// number gives three digits, and no exponent.
-func number(value float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'e', 2, 64), 64)
-	return strconv.FormatFloat(rounded, 'f', -1, 64)
-}
