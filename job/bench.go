@@ -8,6 +8,7 @@ import (
 
 	"github.com/muster-gpu/muster/dtype"
 	"github.com/muster-gpu/muster/internal/naming"
+	"github.com/muster-gpu/muster/internal/reduction"
 )
 
 const (
@@ -69,7 +70,7 @@ func BenchCollectives() []string {
 func (b *Bench) Validate() error {
 	return cmp.Or(
 		benchChoice("collective", b.Collective, append(BenchCollectives(), BenchLinks)),
-		benchChoice("reduction (-o)", b.Op, []string{"sum", "prod", "min", "max", "avg", BenchAll}),
+		benchChoice("reduction (-o)", b.Op, append(reduction.Names(), BenchAll)),
 		b.validateNumbers(),
 	)
 }

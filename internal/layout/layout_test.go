@@ -30,7 +30,7 @@ var rows = [][]string{
 	{"internal/wire", "internal/rendezvous", "internal/arrayfile", "internal/dl", "internal/datadir"},
 	{"internal/codec", "internal/blob", "internal/ports"},
 	{"job"},
-	{"dtype", "internal/bytesize", "internal/digits", "internal/duration", "internal/naming"},
+	{"dtype", "internal/bytesize", "internal/digits", "internal/duration", "internal/naming", "internal/reduction"},
 }
 
 // testOnly packages may be imported by no other file than a test's.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster-gpu/muster/internal/arrayfile"
 	"github.com/muster-gpu/muster/internal/naming"
+	"github.com/muster-gpu/muster/internal/reduction"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -28,8 +29,6 @@ const (
 	Print     Kind = "print"
 	Repeat    Kind = "repeat"
 )
-
-var ops = []string{"sum", "prod", "min", "max", "avg"}
 
 // Step is a step of a Layout.
 type Step struct {
@@ -102,6 +101,7 @@ func (l *Layout) resolveStep(s *Step, declared *job.KernelStep, inLoop dependenc
 		return l.resolveArrays(s, declared.Zero, nil)
 	case declared.Allreduce != nil:
 		s.Kind = Allreduce
+		ops := reduction.Names()
 		i, err := naming.Find("op", cmp.Or(declared.Op, "sum"), ops)
 		if err != nil {
 			return err

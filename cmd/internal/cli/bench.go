@@ -13,6 +13,7 @@ import (
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/dtype"
 	"github.com/muster-gpu/muster/internal/bytesize"
+	"github.com/muster-gpu/muster/internal/reduction"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -56,7 +57,7 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 	flags.VarP(into(&config.StepBytes, "SIZE", bytesize.Parse), "stepbytes", "i", "add this much at each step instead")
 	flags.IntVarP(&config.Iterations, "iters", "n", config.Iterations, "time `N` calls at each size")
 	flags.IntVarP(&config.Warmup, "warmup-iters", "w", config.Warmup, "make `N` calls before timing")
-	flags.StringVarP(&config.Op, "op", "o", config.Op, "the reduction `OP`: sum, prod, min, max, avg or all")
+	flags.StringVarP(&config.Op, "op", "o", config.Op, "the reduction `OP`: "+strings.Join(reduction.Names(), ", ")+" or all")
 	flags.VarP(into(&config.Type, "TYPE", func(text string) (dtype.Type, error) {
 		if config.AllTypes = text == job.BenchAll; config.AllTypes {
 			return config.Type, nil

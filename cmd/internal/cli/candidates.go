@@ -12,6 +12,7 @@ import (
 
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/dtype"
+	"github.com/muster-gpu/muster/internal/reduction"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -99,7 +100,7 @@ func completeValue(verb *cobra.Command, placeholder, typed string) ([]string, co
 	case "KIND":
 		candidates = []string{"auto", string(job.GPU), string(job.CPU)}
 	case "OP":
-		candidates = []string{"sum", "prod", "min", "max", "avg", job.BenchAll}
+		candidates = append(reduction.Names(), job.BenchAll)
 	case "TYPE":
 		for _, t := range dtype.All() {
 			candidates = append(candidates, t.String())

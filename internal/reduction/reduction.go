@@ -1,0 +1,5 @@
+// Package reduction names the reductions, for what must check or offer one without linking package collective.
+package reduction
+
+// Names lists them as job files and flags spell them.
+func Names() []string { return []string{"sum", "prod", "min", "max", "avg"} }
