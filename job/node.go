@@ -11,6 +11,9 @@ const (
 	NodeLeft     NodeState = "left"
 )
 
+// Present reports whether the node is in the cluster now: neither lost nor left.
+func (s NodeState) Present() bool { return s == NodeReady || s == NodeDraining }
+
 // Node is what one node offers to jobs, and how much of that is reserved.
 type Node struct {
 	Name  string    `json:"name"`

@@ -39,7 +39,7 @@ func newCapacity(nodes []Node) *capacity {
 	}
 	c := &capacity{nodes: nodes, idle: view(false, false), cleared: view(true, false), whole: view(true, true)}
 	for i := range nodes {
-		if !present(&nodes[i]) {
+		if !nodes[i].State.Present() {
 			continue
 		}
 		c.cpus += float64(nodes[i].CPUs)
@@ -53,8 +53,6 @@ func newCapacity(nodes []Node) *capacity {
 	}
 	return c
 }
-
-func present(node *Node) bool { return node.State == job.NodeReady || node.State == job.NodeDraining }
 
 func (c *capacity) admit(d *demand) error {
 	if c.whole().holds(d.smallest()) {

@@ -170,6 +170,6 @@ func (d *demand) sizeForCPUs(l *Ledger, grant *job.Grant) {
 
 func anyGPU(nodes []Node) bool {
 	return slices.ContainsFunc(nodes, func(node Node) bool {
-		return present(&node) && slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU })
+		return node.State.Present() && slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU })
 	})
 }

@@ -137,7 +137,7 @@ type gpuTally struct {
 func (t *gpuTally) add(node *job.Node) {
 	levels := []rune("▁▂▃▄▅▆▇█")
 	for _, device := range node.Devices {
-		if device.Kind != job.GPU || node.State == job.NodeLost || node.State == job.NodeLeft {
+		if device.Kind != job.GPU || !node.State.Present() {
 			continue
 		}
 		if t.count++; device.MemoryReserved > 0 {

@@ -29,7 +29,7 @@ func AllReduce(ctx context.Context, c *client.Client, nodes []job.Node, known []
 			needs = append(needs, checkDriver, checkGPUs, checkNCCL)
 		}
 		label := "on " + strings.ToUpper(string(device)) + "s"
-		having := slices.DeleteFunc(slices.Clone(nodes), func(n job.Node) bool { return !isPresent(&n) || !offer.Has(&n, device) })
+		having := slices.DeleteFunc(slices.Clone(nodes), func(n job.Node) bool { return !n.State.Present() || !offer.Has(&n, device) })
 		fit := slices.DeleteFunc(slices.Clone(having), func(n job.Node) bool { return n.State != job.NodeReady || failedAny(known, n.Name, needs...) })
 		if len(having) > 0 && len(fit) == 0 {
 			findings = append(findings, skip(label+": every node is draining, or has failed another check"))

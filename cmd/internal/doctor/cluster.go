@@ -17,7 +17,7 @@ import (
 func Cluster(ctx context.Context, c *client.Client, nodes []job.Node) (findings []job.Finding, _ error) {
 	var present []string
 	for _, node := range nodes {
-		if isPresent(&node) {
+		if node.State.Present() {
 			present = append(present, node.Name)
 		}
 	}
@@ -37,10 +37,6 @@ func Cluster(ctx context.Context, c *client.Client, nodes []job.Node) (findings 
 	}
 	checkups = slices.DeleteFunc(checkups, func(checkup job.Checkup) bool { return checkup.Err != nil })
 	return slices.Concat(findings, judgeAgreement(findings), judgeClocks(checkups), judgeNetwork(checkups)), nil
-}
-
-func isPresent(node *job.Node) bool {
-	return node.State == job.NodeReady || node.State == job.NodeDraining
 }
 
 func judgeNode(node *job.Node, silence error) (findings []job.Finding) {

@@ -61,7 +61,7 @@ func collectNodes(all series, nodes []job.Node) {
 		for _, state := range states {
 			of.with("state", string(state)).gauge("node_state", "Whether the node is in this state.", truth(node.State == state))
 		}
-		if node.State == job.NodeLost || node.State == job.NodeLeft {
+		if !node.State.Present() {
 			continue
 		}
 		of.with("version", node.Version).with("nccl", node.NCCL).gauge("node_info", "The versions that the node runs.", 1)
