@@ -2,7 +2,9 @@
 // The muster command uses nothing else.
 //
 // An error that is the request's own fault, such as a job that the cluster could
-// never hold or an unknown id, is a *job.InvalidError.
+// never hold or an unknown id, is a [*job.InvalidError].
+//
+// An empty list of jobs or nodes is not nil, so in JSON it is [].
 package client
 
 import (

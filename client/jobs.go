@@ -113,11 +113,13 @@ func (c *Client) Browse(ctx context.Context, query job.Query) (*job.Page, error)
 	page, err := call(ctx, c, patience, wire.BrowseJobs, &query)
 	if err == nil {
 		c.skew.Store(int64(time.Until(page.Now)))
+		page.Jobs = append([]job.Summary{}, page.Jobs...)
 	}
 	return page, err
 }
 
-func (c *Client) list(ctx context.Context, request wire.JobFilter) (jobs []job.Status, _ error) {
+func (c *Client) list(ctx context.Context, request wire.JobFilter) ([]job.Status, error) {
+	jobs := []job.Status{}
 	for {
 		page, err := call(ctx, c, patience, wire.ListJobs, &request)
 		if err != nil {

@@ -17,7 +17,7 @@ func (c *Client) Nodes(ctx context.Context) ([]job.Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	return list.Nodes, nil
+	return append([]job.Node{}, list.Nodes...), nil
 }
 
 // Drain makes a node take no new job until Undrain, even if it or the coordinator restarts. Its jobs run on.

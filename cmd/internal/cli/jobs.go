@@ -52,7 +52,7 @@ func jobsCommand() *cobra.Command {
 			jobs = newestEnded(jobs, last)
 		}
 		if *asJSON {
-			return printJSON(listed(jobs))
+			return printJSON(jobs)
 		}
 		err = printJobs(jobs, c.Now())
 		if all == 0 && !filter.All && isTerminal(os.Stdout) {

@@ -30,7 +30,7 @@ func nodesCommand() *cobra.Command {
 			return err
 		}
 		if *asJSON {
-			return printJSON(listed(nodes))
+			return printJSON(nodes)
 		}
 		if len(nodes) == 0 {
 			say("no node has joined; run `muster node --join HOST:PORT` on each host")

@@ -75,7 +75,7 @@ func readTop(ctx context.Context, c *client.Client) (*topView, error) {
 		return nil, err
 	}
 	live := slices.DeleteFunc(page.Jobs, func(summary job.Summary) bool { return summary.State.Ended() })
-	return &topView{page.Now, listed(nodes), page.Counts, listed(live)}, nil
+	return &topView{page.Now, nodes, page.Counts, live}, nil
 }
 
 // watchTop draws on its own time, so that keys and resizing work while the coordinator is silent.

@@ -70,11 +70,7 @@ func listJobs(ctx context.Context, c *client.Client, r *http.Request) (*job.Page
 	if query.Limit, err = count(values, "limit", defaultPageSize); err != nil {
 		return nil, err
 	}
-	page, err := c.Browse(ctx, query)
-	if err == nil && page.Jobs == nil {
-		page.Jobs = []job.Summary{}
-	}
-	return page, err
+	return c.Browse(ctx, query)
 }
 
 // count reads a parameter that is a whole number.

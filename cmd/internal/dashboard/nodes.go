@@ -33,7 +33,7 @@ func (n *nodeRoutes) list(ctx context.Context, c *client.Client, _ *http.Request
 		if err != nil {
 			return nodesAnswer{}, err
 		}
-		n.nodes, n.read = append([]job.Node{}, nodes...), time.Now()
+		n.nodes, n.read = nodes, time.Now()
 	}
 	return nodesAnswer{n.nodes}, nil
 }
