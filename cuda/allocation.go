@@ -76,6 +76,9 @@ func Alloc[T dtype.Element](s *Stream, n int) (Buffer[T], error) {
 
 // Alloc is like the function [Alloc], for a type that is known only at run time.
 func (s *Stream) Alloc(r Request) (Array, error) {
+	if s.unset() {
+		return Array{}, errNoStream
+	}
 	bytes, err := r.bytes()
 	if err != nil {
 		return Array{}, err
@@ -91,6 +94,9 @@ func (s *Stream) Alloc(r Request) (Array, error) {
 
 // AllocAll allocates all the arrays, or none.
 func (s *Stream) AllocAll(requests ...Request) ([]Array, error) {
+	if s.unset() {
+		return nil, errNoStream
+	}
 	if err := s.usable(false); err != nil {
 		return nil, err
 	}

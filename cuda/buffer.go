@@ -2,7 +2,6 @@ package cuda
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"unsafe"
@@ -26,6 +25,9 @@ type Buffer[T dtype.Element] struct{ Array }
 
 // As returns a as a Buffer, if its elements are of type T.
 func As[T dtype.Element](a Array) (Buffer[T], error) {
+	if a.allocation == nil {
+		return Buffer[T]{}, errZeroArray
+	}
 	if want := dtype.Of[T](); a.elem != want {
 		return Buffer[T]{}, fmt.Errorf("the array holds %v, not %v", a.elem, want)
 	}
@@ -89,8 +91,6 @@ func (a Array) Free() error {
 	return nil
 }
 
-var errZeroArray = errors.New("the buffer was never allocated")
-
 // check returns why work on d cannot use a, or nil. The caller holds d.core.mu.
 func (a Array) check(d *Device) error {
 	if a.allocation == nil {
@@ -114,6 +114,9 @@ func (a Array) check(d *Device) error {
 // place. It is for pinned memory, and for any buffer of the host. The slice is
 // valid until f returns, and until then a cannot be freed.
 func (a Array) View(ctx context.Context, f func(data []byte) error) error {
+	if f == nil {
+		return failed("view", errNoFunction)
+	}
 	if err := a.beginView(); err != nil {
 		return err
 	}
@@ -159,6 +162,9 @@ func (a Array) beginView() error {
 
 // View is like [Array.View], with typed elements.
 func (b Buffer[T]) View(ctx context.Context, f func(data []T) error) error {
+	if f == nil {
+		return failed("view", errNoFunction)
+	}
 	return b.Array.View(ctx, func(data []byte) error {
 		return f(unsafe.Slice((*T)(unsafe.Pointer(unsafe.SliceData(data))), b.len))
 	})

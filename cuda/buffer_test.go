@@ -82,7 +82,7 @@ func TestMisuseIsAnError(t *testing.T) {
 		wantMessage(t, part.Free(), "only a slice")
 
 		var never cuda.Buffer[int32]
-		for _, err := range []error{never.Free(), never.Zero(s), never.Upload(r.ctx, s, nil), b.CopyFrom(s, never), never.View(r.ctx, nil)} {
+		for _, err := range []error{never.Free(), never.Zero(s), never.Upload(r.ctx, s, nil), b.CopyFrom(s, never), never.Array.View(r.ctx, func([]byte) error { return nil })} {
 			wantMessage(t, err, "never allocated")
 		}
 

@@ -24,6 +24,9 @@ type resource interface{ release() }
 // charged, since a kernel may still write to it; Close may then be called again.
 // A poisoned device closes at once.
 func (d *Device) Close() error {
+	if d.unset() {
+		return failed("close", errNoDevice)
+	}
 	ctx, cancel := context.WithTimeout(context.Background(), closeTimeout)
 	defer cancel()
 	if err := d.close(ctx); err != nil {
@@ -147,6 +150,9 @@ func (d *Device) disown(r resource) bool {
 
 // enter keeps d's context alive until exit, for a driver call that no stream's lock covers.
 func (d *Device) enter() error {
+	if d.unset() {
+		return errNoDevice
+	}
 	d.calls.Add(1)
 	err := d.Err()
 	if err != nil {

@@ -42,12 +42,20 @@ type Device struct {
 }
 
 // Info describes the whole device.
-func (d *Device) Info() Info { return d.core.info }
+func (d *Device) Info() Info {
+	if d.unset() {
+		return Info{}
+	}
+	return d.core.info
+}
 
 // Share returns a part of d that is used just like d. Its memory and streams
 // count against its own limits and against d's. The limits reserve nothing, so
 // the shares of a device may add up to more than it has; only SMs are set apart.
 func (d *Device) Share(opts Options) (*Device, error) {
+	if d.unset() {
+		return nil, failed("share", errNoDevice)
+	}
 	if err := cmp.Or(opts.check(d.core.info.GPU), opts.checkWithin(d)); err != nil {
 		return nil, fmt.Errorf("share %s: %w", d.name, err)
 	}
@@ -127,14 +135,19 @@ func (d *Device) within(ancestor *Device) bool {
 
 // Err returns why d cannot be used, or nil: it is closed, or known to be poisoned.
 func (d *Device) Err() error {
-	if !d.closed.Load() && d.core.fault.Load() == nil {
+	switch {
+	case d.unset():
+		return errNoDevice
+	case d.healthy():
 		return nil
-	}
-	if d.closed.Load() {
+	case d.closed.Load():
 		return fmt.Errorf("%s is %w", d.name, ErrClosed)
 	}
 	return d.poisoned()
 }
+
+// healthy is small enough to be inlined, which saves each launch a call.
+func (d *Device) healthy() bool { return !d.closed.Load() && d.core.fault.Load() == nil }
 
 // Sync waits for all work that was given to the streams of d and of its shares.
 // Unlike [Stream.Sync], it also writes out what kernels have printed.

@@ -11,5 +11,6 @@
 //
 // Everything is safe for concurrent use from any goroutine. Failures are of three
 // classes, [ErrOutOfMemory], [ErrPoisoned] and [ErrUnavailable]; any other error
-// is a mistake in the call.
+// is a mistake in the call. One such is a nil or zero device, stream, buffer,
+// module, kernel, event or graph. A method with no error to return ignores it.
 package cuda

@@ -23,6 +23,9 @@ var errEventClosed = fmt.Errorf("the event is %w", ErrClosed)
 
 // Record returns an event that passes when the work given to s so far has finished.
 func (s *Stream) Record() (*Event, error) {
+	if s.unset() {
+		return nil, failed("record an event", errNoStream)
+	}
 	q := s.queue
 	e := &Event{device: s.device}
 	err := s.submit(&operation{}, func() (err error) {
@@ -44,6 +47,12 @@ func (s *Stream) Record() (*Event, error) {
 
 // After holds the later work of s until e has passed. Buffers need no such help.
 func (s *Stream) After(e *Event) error {
+	if s.unset() {
+		return failed("wait for an event", errNoStream)
+	}
+	if e.unset() {
+		return failed("wait for an event", errNoEvent)
+	}
 	if err := s.device.accept(e.device); err != nil {
 		return failed("wait for an event", err)
 	}
@@ -63,6 +72,9 @@ func (e *Event) with(f func(driver.Event) error) error {
 
 // Done reports whether e has passed.
 func (e *Event) Done() (done bool, err error) {
+	if e.unset() {
+		return false, errNoEvent
+	}
 	if err := e.device.Err(); err != nil {
 		return false, err
 	}
@@ -78,11 +90,17 @@ func (e *Event) Done() (done bool, err error) {
 
 // Wait waits until e has passed.
 func (e *Event) Wait(ctx context.Context) error {
+	if e.unset() {
+		return errNoEvent
+	}
 	return e.device.explain(e.at.queue.pollUntil(ctx, e.Done))
 }
 
 // Since returns the device's time from start to e. Both must have passed.
 func (e *Event) Since(start *Event) (elapsed time.Duration, err error) {
+	if e.unset() || start.unset() {
+		return 0, failed("time events", errNoEvent)
+	}
 	if err := e.device.accept(start.device); err != nil {
 		return 0, failed("time events", err)
 	}
@@ -109,7 +127,7 @@ func (e *Event) Since(start *Event) (elapsed time.Duration, err error) {
 
 // Close releases e. Streams that wait for it are not affected.
 func (e *Event) Close() {
-	if e.device.disown(e) {
+	if !e.unset() && e.device.disown(e) {
 		e.release()
 	}
 }

@@ -15,7 +15,12 @@ type Handles struct {
 }
 
 // Context returns the GPU's CUcontext, or 0 for the host. It is valid until d is closed.
-func (d *Device) Context() uintptr { return d.core.driver.Context() }
+func (d *Device) Context() uintptr {
+	if d.unset() {
+		return 0
+	}
+	return d.core.driver.Context()
+}
 
 // Address returns where a's first element lies. Using it is safe only within a
 // [Stream.Do] or a launch that lists a among its uses.
@@ -36,7 +41,12 @@ var errHostHandles = errors.New("the host has no CUDA handles; reach its buffers
 // The stream is locked while enqueue runs, so enqueue must not use the stream or
 // those arrays through this package, but for [Array.Address]. Do allocates nothing.
 func (s *Stream) Do(name string, uses []Use, enqueue func(Handles) error) error {
-	if !s.device.core.info.GPU {
+	switch {
+	case s.unset():
+		return failed(name, errNoStream)
+	case enqueue == nil:
+		return failed(name, errNoFunction)
+	case !s.device.core.info.GPU:
 		return failed(name, errHostHandles)
 	}
 	return s.submit(&operation{uses: uses, kernels: []string{name}, capturable: true}, func() error {
@@ -49,6 +59,9 @@ func (s *Stream) Do(name string, uses []Use, enqueue func(Handles) error) error 
 // Go's heap. It is charged to no budget. Free ends the Array and leaves the memory,
 // which must outlive the work that uses it.
 func (d *Device) Wrap(address uintptr, r Request) (Array, error) {
+	if d.unset() {
+		return Array{}, failed("wrap", errNoDevice)
+	}
 	bytes, err := r.bytes()
 	if err != nil {
 		return Array{}, err
@@ -66,6 +79,9 @@ func (d *Device) Wrap(address uintptr, r Request) (Array, error) {
 // WrapStream makes a Stream of a CUstream in d's context. It takes no place in the
 // pool. The CUstream stays the caller's, to destroy after Sync and Release.
 func (d *Device) WrapStream(handle uintptr) (*Stream, error) {
+	if d.unset() {
+		return nil, failed("wrap a stream", errNoDevice)
+	}
 	if !d.core.info.GPU {
 		return nil, failed("wrap a stream", errHostHandles)
 	}

@@ -36,7 +36,7 @@ func OpenCU(context cu.CUContext, opts Options) (*Device, error) {
 
 // WrapCU is [Device.Wrap] for n elements that gorgonia allocated.
 func WrapCU[T dtype.Element](d *Device, memory cu.DevicePtr, n int) (Buffer[T], error) {
-	if !d.core.info.GPU {
+	if !d.unset() && !d.core.info.GPU {
 		return Buffer[T]{}, failed("wrap", errHostHandles)
 	}
 	a, err := d.Wrap(uintptr(memory), Request{Type: dtype.Of[T](), Len: n})
@@ -49,6 +49,9 @@ func (d *Device) WrapCUStream(s cu.Stream) (*Stream, error) { return d.WrapStrea
 // DoCU is like [Stream.Do], but calls enqueue on a locked thread whose context is
 // set, so that it can call gorgonia directly.
 func (s *Stream) DoCU(name string, uses []Use, enqueue func(cu.Stream) error) error {
+	if enqueue == nil {
+		return failed(name, errNoFunction)
+	}
 	return s.Do(name, uses, func(h Handles) error {
 		return gpu.Within(h.Context, func() error { return enqueue(gpu.ToCU[cu.Stream](h.Stream)) })
 	})
@@ -56,6 +59,9 @@ func (s *Stream) DoCU(name string, uses []Use, enqueue func(cu.Stream) error) er
 
 // CU returns the GPU and its context.
 func (d *Device) CU() (cu.Device, cu.CUContext, error) {
+	if d.unset() {
+		return 0, cu.CUContext{}, errNoDevice
+	}
 	if !d.core.info.GPU {
 		return 0, cu.CUContext{}, errHostHandles
 	}
@@ -67,6 +73,9 @@ func (a Array) CU() cu.DevicePtr { return cu.DevicePtr(a.Address()) }
 
 // CU returns the event's handle, which is valid until e is closed.
 func (e *Event) CU() (handle cu.Event, err error) {
+	if e.unset() {
+		return handle, errNoEvent
+	}
 	if !e.device.core.info.GPU {
 		return handle, errHostHandles
 	}
@@ -79,6 +88,9 @@ func (e *Event) CU() (handle cu.Event, err error) {
 
 // CU returns the kernel's handle, which is valid until its Device is closed.
 func (k *Kernel) CU() (cu.Function, error) {
+	if k.unset() {
+		return cu.Function{}, errNoKernel
+	}
 	if !k.module.owner.core.info.GPU {
 		return cu.Function{}, errHostHandles
 	}

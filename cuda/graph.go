@@ -23,6 +23,9 @@ type Graph struct {
 // that it is handed: launches, fills, copies between buffers, and [Stream.Do].
 // That stream takes no place in the pool and ends with record.
 func (d *Device) Capture(record func(*Stream) error) (*Graph, error) {
+	if record == nil {
+		return nil, failed("capture", errNoFunction)
+	}
 	if err := d.enter(); err != nil {
 		return nil, err
 	}
@@ -80,6 +83,12 @@ func (g *Graph) add(op *operation) {
 
 // Replay enqueues g's work, with the buffers and values that it was captured with.
 func (s *Stream) Replay(g *Graph) error {
+	if s.unset() {
+		return failed("replay", errNoStream)
+	}
+	if g.unset() {
+		return failed("replay", errNoGraph)
+	}
 	if err := s.device.accept(g.device); err != nil {
 		return failed("replay", err)
 	}
@@ -98,7 +107,7 @@ func (s *Stream) Replay(g *Graph) error {
 
 // Close releases g. Replays that are under way finish.
 func (g *Graph) Close() {
-	if g.device.disown(g) {
+	if !g.unset() && g.device.disown(g) {
 		g.release()
 	}
 }

@@ -64,8 +64,8 @@ func (c *Config) check() error {
 //   - A parameter known only by its size takes a buffer or a sized number of that size.
 //   - Any parameter takes a []byte of its size, which is how to pass a struct.
 func (s *Stream) Launch(k *Kernel, config Config, args ...any) error {
-	if k == nil {
-		return errors.New("launch: the kernel is nil")
+	if k.unset() {
+		return failed("launch", errNoKernel)
 	}
 	if err := s.launch(k, &config, args); err != nil {
 		return fmt.Errorf("launch %s: %w", k.Name(), err)
@@ -74,6 +74,9 @@ func (s *Stream) Launch(k *Kernel, config Config, args ...any) error {
 }
 
 func (s *Stream) launch(k *Kernel, config *Config, args []any) error {
+	if s.unset() {
+		return errNoStream
+	}
 	if k.module.owner != s.device {
 		if err := s.device.keep(k.module); err != nil {
 			return err

@@ -186,3 +186,10 @@ func TestGPULoadsPTXAndCubins(t *testing.T) {
 	equalSlices(t, contents(r, s, b), []float32{9})
 	wantMessage(t, errorOf(r.Load(r.ctx, slices.Clone(cubin[:len(cubin)/2]))), "not a whole cubin")
 }
+
+func TestTheChecksOfALaunchAllocateNothing(t *testing.T) {
+	r := open(t, newHostID(), cuda.Options{})
+	s, axpy := r.stream(), r.kernel("axpy")
+	b := must(cuda.Alloc[float32](s, 1))
+	equal(t, testing.AllocsPerRun(100, func() { check(s.Launch(axpy, cuda.Threads(0), b, b, 1, 1)) }), 0)
+}

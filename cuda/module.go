@@ -98,6 +98,7 @@ func (d *Device) keep(m Module) error {
 	return nil
 }
 
+// release takes a value, since a Device holds equal Modules as one resource.
 func (m Module) release() {
 	c := m.owner.core
 	c.modules.drop(m.entry)
@@ -107,10 +108,18 @@ func (m Module) release() {
 }
 
 // Log returns the compiler's warnings.
-func (m Module) Log() string { return m.entry.module.Log }
+func (m *Module) Log() string {
+	if m.unset() {
+		return ""
+	}
+	return m.entry.module.Log
+}
 
 // Kernels returns the names of the module's kernels.
-func (m Module) Kernels() []string {
+func (m *Module) Kernels() []string {
+	if m.unset() {
+		return nil
+	}
 	var names []string
 	for _, f := range m.entry.module.Functions {
 		names = append(names, f.Name)
@@ -119,12 +128,15 @@ func (m Module) Kernels() []string {
 }
 
 // Kernel finds a kernel by its name in the source, such as "scale<float>", or by its symbol.
-func (m Module) Kernel(name string) (*Kernel, error) {
+func (m *Module) Kernel(name string) (*Kernel, error) {
+	if m.unset() {
+		return nil, fmt.Errorf("no kernel %q: %w", name, errNoModule)
+	}
 	functions := m.entry.module.Functions
 	squeezed := strings.ReplaceAll(name, " ", "")
 	for i, f := range functions {
 		if strings.ReplaceAll(f.Name, " ", "") == squeezed || f.Symbol == name {
-			return &Kernel{m, &functions[i], []string{f.Name}}, nil
+			return &Kernel{*m, &functions[i], []string{f.Name}}, nil
 		}
 	}
 	if len(functions) == 0 {
@@ -141,7 +153,12 @@ type Kernel struct {
 }
 
 // Name returns the kernel's name in the source.
-func (k *Kernel) Name() string { return k.function.Name }
+func (k *Kernel) Name() string {
+	if k.unset() {
+		return ""
+	}
+	return k.function.Name
+}
 
 // Param describes a kernel's parameter. One with neither Pointer nor Type is
 // known only by its size: a struct, a short, or any parameter of PTX or a cubin.
@@ -169,6 +186,9 @@ func (p Param) String() string {
 
 // Params returns the kernel's parameters.
 func (k *Kernel) Params() []Param {
+	if k.unset() {
+		return nil
+	}
 	params := make([]Param, len(k.function.Params))
 	for i, p := range k.function.Params {
 		params[i] = Param{Pointer: p.Kind == compile.Pointer, Const: p.Const, Type: p.Type, Size: p.Size}

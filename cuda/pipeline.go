@@ -37,11 +37,17 @@ const defaultLanes = 3
 // last thing yielded. When the loop ends, however it does, no goroutine is left,
 // so items must not block for ever.
 func (st Stage[In, Out]) Map(ctx context.Context, items iter.Seq[In]) iter.Seq2[Out, error] {
+	if items == nil {
+		return refuseNilItems[Out]
+	}
 	return st.run(ctx, func(context.Context) iter.Seq[In] { return items })
 }
 
 // MapChan is like [Stage.Map], for the items that arrive until the channel is closed.
 func (st Stage[In, Out]) MapChan(ctx context.Context, items <-chan In) iter.Seq2[Out, error] {
+	if items == nil {
+		return refuseNilItems[Out]
+	}
 	return st.run(ctx, func(ctx context.Context) iter.Seq[In] {
 		return func(yield func(In) bool) {
 			for {
@@ -52,6 +58,11 @@ func (st Stage[In, Out]) MapChan(ctx context.Context, items <-chan In) iter.Seq2
 			}
 		}
 	})
+}
+
+func refuseNilItems[Out any](yield func(Out, error) bool) {
+	var none Out
+	yield(none, errors.New("the items of a stage are nil"))
 }
 
 // A task carries an item to a lane, and its result to the consumer.
@@ -107,7 +118,7 @@ func (st Stage[In, Out]) run(ctx context.Context, source func(context.Context) i
 func (st Stage[In, Out]) countLanes() (int, error) {
 	d := st.Device
 	switch {
-	case d == nil || st.Work == nil:
+	case d.unset() || st.Work == nil:
 		return 0, errors.New("a stage needs a Device and a Work function")
 	case st.Lanes < 0 || st.Lanes > d.capacity:
 		return 0, fmt.Errorf("option Lanes is %d; use 1 to %d, the streams of %s", st.Lanes, d.capacity, d.name)

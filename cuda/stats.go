@@ -34,6 +34,9 @@ type Stats struct {
 // Stats polls the streams and returns the load. For the result of [Open] it is
 // that of the whole device in this process.
 func (d *Device) Stats() Stats {
+	if d.unset() {
+		return Stats{}
+	}
 	c, scope := d.core, d
 	if d.parent == c.root {
 		scope = c.root

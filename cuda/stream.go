@@ -26,6 +26,9 @@ func (d *Device) Stream(ctx context.Context) (*Stream, error) { return d.Priorit
 // PriorityStream is like [Device.Stream] with a priority from 0 to [Info.MaxPriority].
 // The GPU starts the blocks of a higher priority first.
 func (d *Device) PriorityStream(ctx context.Context, priority int) (*Stream, error) {
+	if d.unset() {
+		return nil, errNoDevice
+	}
 	if most := d.core.info.MaxPriority; priority < 0 || priority > most {
 		return nil, fmt.Errorf("stream priority is %d, but %s has 0 to %d", priority, d.core.info.ID, most)
 	}
@@ -38,7 +41,7 @@ func (d *Device) PriorityStream(ctx context.Context, priority int) (*Stream, err
 
 // Release gives the stream back without waiting: its work goes on. A second Release does nothing.
 func (s *Stream) Release() {
-	if s.recording != nil || s.released.Swap(true) {
+	if s.unset() || s.recording != nil || s.released.Swap(true) {
 		return
 	}
 	d, q := s.device, s.queue
@@ -59,10 +62,18 @@ func (s *Stream) Release() {
 const unpooled = -1
 
 // Device returns the device or share that s came from.
-func (s *Stream) Device() *Device { return s.device }
+func (s *Stream) Device() *Device {
+	if s == nil {
+		return nil
+	}
+	return s.device
+}
 
 // Sync waits for the work given to s so far. If ctx ends first, the work goes on.
 func (s *Stream) Sync(ctx context.Context) error {
+	if s.unset() {
+		return errNoStream
+	}
 	if err := s.usable(false); err != nil {
 		return err
 	}
@@ -72,6 +83,9 @@ func (s *Stream) Sync(ctx context.Context) error {
 // Follow holds the later work of s until the work given to other so far has
 // finished. Unlike an [Event] it allocates nothing. Buffers need no such help.
 func (s *Stream) Follow(other *Stream) error {
+	if s.unset() || other.unset() {
+		return failed("follow a stream", errNoStream)
+	}
 	if err := cmp.Or(s.usable(false), other.usable(false), s.device.accept(other.device)); err != nil {
 		return failed("follow a stream", err)
 	}
@@ -88,6 +102,8 @@ func (s *Stream) usable(capturable bool) error {
 		return fmt.Errorf("the stream was released, and is %w", ErrClosed)
 	case s.recording != nil && !capturable:
 		return errors.New("a graph can hold only launches, fills, copies between buffers, and Do")
+	case s.device.healthy():
+		return nil
 	}
 	return s.device.Err()
 }

@@ -59,6 +59,9 @@ func (a Array) Download(ctx context.Context, s *Stream, dst []byte) error {
 // transfer moves bytes to or from Go's memory. A driver call that blocks cannot
 // be cancelled, so the waiting is done first, where it can.
 func (s *Stream) transfer(ctx context.Context, use Use, bytes int, blocks bool, move func() error) error {
+	if s.unset() {
+		return errNoStream
+	}
 	if use.Array.allocation != nil && int64(bytes) != use.Array.Size() {
 		return fmt.Errorf("the slice has %d bytes and the buffer %d: %w", bytes, use.Array.Size(), ErrRange)
 	}
@@ -76,6 +79,9 @@ func (s *Stream) transfer(ctx context.Context, use Use, bytes int, blocks bool, 
 
 // Fill sets every element to the one whose bytes are given.
 func (a Array) Fill(s *Stream, element []byte) error {
+	if s.unset() {
+		return failed("fill", errNoStream)
+	}
 	if a.allocation != nil && len(element) != a.elem.Size() {
 		return fmt.Errorf("fill: the value has %d bytes, and %v has %d", len(element), a.elem, a.elem.Size())
 	}
@@ -103,6 +109,8 @@ func (b Buffer[T]) CopyFrom(s *Stream, src Buffer[T]) error { return s.Copy(b.Ar
 func (s *Stream) Copy(dst, src Array) error {
 	size := dst.Size()
 	switch {
+	case s.unset():
+		return failed("copy", errNoStream)
 	case dst.allocation == nil || src.allocation == nil:
 		return failed("copy", errZeroArray)
 	case dst.elem != src.elem:
