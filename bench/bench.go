@@ -1,5 +1,8 @@
-// Package bench measures collectives by the method of nccl-tests, and checks their results.
-// It also measures the links between nodes, and compares a report with an earlier one.
+// Package bench measures how fast ranks communicate: collectives, by the method of nccl-tests
+// and with their results checked, or the links between nodes.
+//
+// The ranks of a program call [Run]. To measure a cluster with no program of your own, submit a
+// [job.Bench] instead. [Table] and [Compare] take the report of either.
 package bench
 
 import (

@@ -1,5 +1,5 @@
-// Package client submits, watches and cancels a cluster's jobs from Go.
-// The muster command uses nothing else.
+// Package client uses a cluster from Go: it submits, watches and cancels jobs, and looks after nodes.
+// The muster command reaches a cluster through nothing else, so a program can do all that it does.
 //
 // An error that is the request's own fault, such as a job that the cluster could
 // never hold or an unknown id, is a [*job.InvalidError].

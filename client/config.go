@@ -22,7 +22,8 @@ type Config struct {
 	Token cluster.Token
 }
 
-// Resolve returns the Config with what it leaves out filled in.
+// Resolve returns the Config with what it leaves out filled in. [Dial] does that itself: call Resolve
+// to show which cluster is meant, or to pass its address and token on.
 func (c Config) Resolve() (_ Config, err error) {
 	if c.Addr == "" {
 		c.Addr = os.Getenv("MUSTER_ADDR")

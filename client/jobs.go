@@ -31,6 +31,7 @@ func (c *Client) detail(ctx context.Context, id string, limit time.Duration) (*w
 }
 
 // Now returns the time by the coordinator's clock, which is that of a status. It goes by the last one received.
+// Use it for how long a job has run, which this host's clock may get wrong.
 func (c *Client) Now() time.Time { return time.Now().Add(time.Duration(c.skew.Load())) }
 
 // Watch yields a job's status now and whenever it changes, until the job has ended or an error

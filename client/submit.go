@@ -111,7 +111,7 @@ func nameOf(command string) string {
 	return wire.Clip(quoted[1:len(quoted)-1], 60)
 }
 
-// User returns the name under which this process submits jobs: its login.
+// User returns the name under which this process submits jobs: its login. As a [Filter]'s User, it picks your own.
 func User() string {
 	if account, err := user.Current(); err == nil && wire.ValidUser(account.Username) {
 		return account.Username

@@ -16,7 +16,7 @@ const DefaultPort = 7400
 
 var hostName = sync.OnceValue(func() *regexp.Regexp { return regexp.MustCompile(`^\w[\w.-]*$`) })
 
-// ParseAddrs reads "HOST[:PORT],..." and returns each address as host:port.
+// ParseAddrs reads "HOST[:PORT],..." and returns each address as host:port, for [Discover] or [Config.Seeds].
 func ParseAddrs(list string) ([]string, error) {
 	if strings.TrimSpace(list) == "" {
 		return nil, errors.New("no address given; write HOST or HOST:PORT")

@@ -16,10 +16,12 @@ import (
 type Config struct {
 	Name string
 	Role Role
+	// Boot tells this run from others of the same name. Others read it, NATS and Protocol in its [Member].
 	Boot string
 	// NATS is a coordinator's NATS server. With no host, as in ":7401", it is at the advertised address.
 	// The URLs of a server that Muster does not run may hold its password: gossip is encrypted.
-	NATS     string
+	NATS string
+	// Protocol is the version of the messages that it sends over NATS.
 	Protocol int
 	Token    Token
 

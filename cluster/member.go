@@ -1,6 +1,8 @@
-// Package cluster finds and joins a Muster cluster: its token, its gossip and its NATS servers.
+// Package cluster gets a process into a Muster cluster: by its token, through its gossip, to its NATS servers.
 //
-// A client calls [Discover] and then [Connect]. A daemon calls [Join] in place of Discover.
+// A program that only runs jobs needs just [Token], for package client, which calls [Discover] and then
+// [Connect]. A daemon calls [Join] in place of Discover. The messages that Muster sends over the connection
+// are not public.
 package cluster
 
 import (

@@ -26,6 +26,7 @@ func (t Token) ServerTLS() *tls.Config {
 }
 
 // ClientTLS returns a new TLS 1.3 configuration that proves the token and trusts only its holders.
+// With [Token.ServerTLS], it lets a service of your own share the cluster's trust.
 func (t Token) ClientTLS() *tls.Config {
 	authorityKey := ed25519.NewKeyFromSeed(t.key("tls authority"))
 	authority := timelessCertificate(1, "Muster authority")

@@ -70,7 +70,7 @@ func ReadToken(path string) (Token, error) {
 	return token, nil
 }
 
-// Secret returns the text that ParseToken reads.
+// Secret returns the text that [ParseToken] reads, for a token file or MUSTER_TOKEN.
 func (t Token) Secret() string {
 	if t == (Token{}) {
 		return ""

@@ -7,14 +7,15 @@ import (
 	"github.com/muster-gpu/muster/internal/bytesize"
 )
 
+// What a GPU's budget must hold besides buffers. They are estimates, which a later release may change.
 const (
 	// ContextBytes is charged to a GPU when it is opened. It covers the CUDA
 	// context, loaded code, and what the memory pool rounds up.
 	ContextBytes = 640 << 20
 	// CommunicatorBytes is what to [Device.Charge] for one NCCL communicator.
 	CommunicatorBytes = 640 << 20
-	// Overhead is what to hold back from a GPU's memory before dealing it out to
-	// jobs, so that the process that runs them has room of its own.
+	// Overhead is what to hold back from a GPU's memory before dealing it out with
+	// [Device.Share], if the process also uses NCCL.
 	Overhead = ContextBytes + CommunicatorBytes
 )
 
@@ -27,6 +28,7 @@ const (
 // StreamPolicy says where [Device.Stream] gets its streams.
 type StreamPolicy int
 
+// The policies.
 const (
 	// Pooled gives each owner a stream to itself, and keeps released ones for the next.
 	Pooled StreamPolicy = iota

@@ -1,4 +1,5 @@
 // Package examples holds kernel jobs that check their own results, for `muster example`.
+// It is public only because files can be embedded from no other folder.
 package examples
 
 import (

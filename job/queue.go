@@ -78,7 +78,7 @@ func setOn(s *Spec, text string) error {
 // Labels describe a node, as in rack=a.
 type Labels map[string]string
 
-// Set adds each LABEL=VALUE of a list with commas.
+// Set adds each LABEL=VALUE of a list with commas. It makes Labels that are not nil a [flag.Value].
 func (l Labels) Set(text string) error {
 	for item := range strings.SplitSeq(text, ",") {
 		label, value, _ := strings.Cut(strings.TrimSpace(item), "=")

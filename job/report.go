@@ -36,6 +36,7 @@ type BenchResult struct {
 }
 
 // Series names all that was measured but the size, such as "reduce float32 sum root 0".
+// Results with the same name make one curve of a plot.
 func (r *BenchResult) Series() string {
 	name := r.Collective + " " + r.Type
 	if r.Redop != "none" {
@@ -119,7 +120,7 @@ func (s Slow) String() string {
 	return fmt.Sprintf("%s is slow: its %s is %.8g %s, where %.8g is typical", what, s.Measure, s.Value, s.Measure.Unit(), s.Typical)
 }
 
-// Validate says why the report cannot be one that a benchmark made.
+// Validate says why the report cannot be one that a benchmark made. Call it on a report that was read from a file.
 func (r *BenchReport) Validate() error {
 	switch {
 	case r.Collective == "" || r.Backend == "" || r.Ranks < 1:

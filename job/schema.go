@@ -22,8 +22,8 @@ var valueForms = map[string]string{
 	"chdir": "directory", "env": "variables", "env_file": "scalars", "export": "export",
 }
 
-// Schema returns the JSON Schema of job files. It has each key and choice in its proper spelling, where
-// [Load] also forgives other cases and dashes.
+// Schema returns the JSON Schema of job files, for editors and for programs that write them. It has each
+// key and choice in its proper spelling, where [Load] also forgives other cases and dashes.
 func Schema() json.RawMessage {
 	const start = `"properties": {` // the first is the file's own
 	properties := start

@@ -20,10 +20,12 @@ type Setting struct {
 	set func(*Spec, string) error
 }
 
-// Settings lists the keys that Set takes.
+// Settings lists the keys that [Spec.Set] takes. With the two, a launcher of your own offers the
+// flags of `muster run`, with their help. Later releases may add keys, and reword Value and Usage.
 func Settings() []Setting { return slices.Concat(settings, queueSettings, launchSettings) }
 
-// Set parses value into the field that key names. Each call for "env" adds a variable.
+// Set changes the spec as a flag or a key of the job file would, as in Set("gpu_memory", "20G").
+// Each call for "env" adds a variable.
 // The error describes the value, and leaves it to the caller to name the key or flag.
 func (s *Spec) Set(key, value string) error {
 	for _, setting := range Settings() {

@@ -1,5 +1,8 @@
-// Package job holds the one description of a job, which command lines, job files and
-// Go programs all fill in, and what a cluster reports about its jobs and nodes.
+// Package job holds the data that a cluster and its users exchange.
+//
+// A [Spec] says what to run: fill one in, or [Load] a job file, and submit it with package client.
+// What comes back is a [Status] for each job, a [Node] for each node, a [BenchReport] from a
+// benchmark, and a [Finding] from each check of a host. Their JSON is what the muster command prints.
 package job
 
 import (
@@ -61,7 +64,7 @@ type Spec struct {
 	ArrayArgsFile string     `json:"array_args,omitempty"`
 
 	Chdir      string   `json:"chdir,omitempty"`       // by default CommandDir, or else the submitter's directory
-	CommandDir string   `json:"-"`                     // the folder of the job file that gave Command
+	CommandDir string   `json:"-"`                     // the folder of the job file that gave Command; clear it if you replace that
 	Upload     string   `json:"upload,omitempty"`      // a directory to send; the command runs in the copy
 	Env        []string `json:"env,omitempty"`         // K=V, or K for the submitter's value
 	EnvFiles   []string `json:"env_file,omitempty"`    // files of K=V lines, which Env overrides
@@ -123,6 +126,7 @@ func (s *Spec) PrefersGPU() bool {
 func (s *Spec) SharesGPU() bool { return s.GPUMemory > 0 || s.SMs > 0 }
 
 // Allows reports whether On, NodeList and Exclude let the job run on a node.
+// With [Spec.NeedsGPU] and [Spec.PrefersGPU], it lets a program size a job to the nodes that it could get.
 func (s *Spec) Allows(node *Node) bool {
 	for label, value := range s.On {
 		if node.Labels[label] != value {

@@ -43,7 +43,7 @@ type Query struct {
 	Limit int `json:"limit"`
 }
 
-// MaxPage is the most jobs that a Page holds.
+// MaxPage is the largest Limit of a [Query]. To read more jobs, raise its Offset by as many.
 const MaxPage = 500
 
 // Page answers a Query.

@@ -9,7 +9,8 @@ import (
 )
 
 // Ledger counts what jobs hold of one node. The scheduler plans with one, and each
-// node keeps its own, which has the last word. It is not safe for concurrent use.
+// node keeps its own, which has the last word. Use one to see what a [Decision]'s grants
+// leave of a node. It is not safe for concurrent use.
 type Ledger struct {
 	node job.Node
 	host *job.Device // in node.Devices, as are those of gpus

@@ -3,6 +3,9 @@
 //
 // Jobs are taken by priority, then by their users' recent use, then by age. The first that
 // must wait gets a reservation, and those behind it start only if they cannot delay it.
+//
+// The coordinator decides with [Plan] and [Admit]. Call them yourself to see what a cluster would
+// do with a job, or to replay a workload on nodes that you have yet to buy.
 package scheduler
 
 import (
@@ -39,7 +42,7 @@ type Running struct {
 	Stopping time.Time
 }
 
-// Node is a node. What it says is reserved is not read.
+// Node is a node that may take jobs. Its reserved amounts are not read: they follow from [Snapshot.Running].
 type Node struct {
 	job.Node
 	// Paused marks a ready node that counts towards the cluster's size but takes no job just now.
