@@ -1,4 +1,5 @@
-// Package layout tests the rules for who may import whom. docs/architecture.md gives the reasons.
+// Package layout tests the rules for who may import whom, and that the public API stays as api.txt lists it.
+// docs/architecture.md gives the reasons.
 package layout
 
 import (
