@@ -1,8 +1,6 @@
 package main
 
 import (
-	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -12,9 +10,7 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
-	"time"
 
-	"github.com/muster-gpu/muster/collective"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -28,27 +24,6 @@ const (
 var neverConnected = regexp.MustCompile(`; check the (address|port)|reach 192`)
 
 func init() { programs["steprank"] = stepRank }
-
-// stepRank makes its steps together with its peers: through shared memory on a node, and TCP between nodes.
-func stepRank() int {
-	ctx := context.Background()
-	comm, err := collective.Join(ctx)
-	for step := 0; err == nil && step < chaosSteps; step++ {
-		ones := slices.Repeat([]int32{1}, 1<<14)
-		if err = comm.AllReduce(ctx, collective.Host(ones), collective.Host(ones), collective.Sum); err == nil {
-			fmt.Println(os.Getenv("MUSTER_ATTEMPT"), comm.Rank(), step*int(ones[len(ones)-1])/comm.Size())
-			time.Sleep(400 * time.Millisecond)
-		}
-	}
-	if err == nil {
-		err = comm.Close()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
-}
 
 // submission is a job with a name of its own, and the client that sent it.
 type submission struct {
@@ -88,14 +63,6 @@ func (c *chaos) isAnswered(s *submission) bool {
 		s.follower = c.head.start("muster", "logs", "-f", s.id)
 	}
 	return true
-}
-
-func list[T any](l *lan, args ...string) (items []T, err error) {
-	client := l.head.start("muster", append(args, "--json")...)
-	if client.wait() != 0 {
-		return nil, errors.New(client.String())
-	}
-	return items, json.Unmarshal([]byte(client.stdout.String()), &items)
 }
 
 // checkJobs waits for the queue to empty, and returns how many attempts that took.

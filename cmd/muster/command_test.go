@@ -1,11 +1,7 @@
 package main
 
 import (
-	"bytes"
-	"fmt"
-	"io/fs"
 	"os"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"syscall"
@@ -13,46 +9,6 @@ import (
 
 	"github.com/muster-gpu/muster/job"
 )
-
-func TestRanksGetTorchrunsVariables(t *testing.T) {
-	t.Parallel()
-	r := newCluster(t, "a", "b")
-	const script = `echo $RANK/$WORLD_SIZE $LOCAL_RANK/$LOCAL_WORLD_SIZE $GROUP_RANK/$GROUP_WORLD_SIZE $MUSTER_NODE $MASTER_ADDR \
-		$MUSTER_JOB_ID $MUSTER_ATTEMPT $MUSTER_DEVICE $OMP_NUM_THREADS $TORCHELASTIC_USE_AGENT_STORE $NCCL_SOCKET_IFNAME; echo $MASTER_PORT >&2`
-	run := r.start("muster", "run", "-N", "2", "--nproc_per_node=2", "--", "sh", "-c", script).expect(0)
-	r.expectLines(run.stdout.String(),
-		"[0] 0/4 0/2 0/2 a 127.0.0.1 1 0 cpu 1 False =lo", "[1] 1/4 1/2 0/2 a 127.0.0.1 1 0 cpu 1 False =lo",
-		"[2] 2/4 0/2 1/2 b 127.0.0.1 1 0 cpu 1 False =lo", "[3] 3/4 1/2 1/2 b 127.0.0.1 1 0 cpu 1 False =lo")
-	port, err := strconv.Atoi(strings.Fields(run.stderr.String())[1])
-	if err != nil || port == 0 || strings.Count(run.stderr.String(), fmt.Sprintf(" %d\n", port)) != 4 {
-		t.Errorf("the ranks have no common MASTER_PORT: %s", run)
-	}
-}
-
-func TestRanksInheritTheSubmittersEnvironmentButNoSecretIsKept(t *testing.T) {
-	t.Parallel()
-	r := newCluster(t, "a")
-	const secret = "an-api-key-that-must-be-erased"
-	user := r.with("API_KEY="+secret, "OTHER=1", "CUDA_VISIBLE_DEVICES=3", "SSH_AUTH_SOCK=/gone", "RANK=9")
-	const script = `echo ${API_KEY-unset} ${OTHER-unset} ${EXTRA-unset} ${MUSTER_TOKEN-unset} "'$CUDA_VISIBLE_DEVICES'" ${SSH_AUTH_SOCK-unset} $RANK >seen`
-	for flags, want := range map[string]string{
-		"-e EXTRA=x":             secret + " 1 x unset '' unset 0",
-		"--export none -e OTHER": "unset 1 unset unset '' unset 0",
-	} {
-		user.muster(append(strings.Fields("run "+flags), "--", "sh", "-c", script)...)
-		if got := r.awaitFile("seen"); got != want {
-			t.Errorf("%s: got %q, want %q", flags, got, want)
-		}
-	}
-	r.eventually(func() error {
-		return filepath.WalkDir(r.path("coordinator"), func(path string, _ fs.DirEntry, err error) error {
-			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(secret)) {
-				return fmt.Errorf("%s still holds the value", path)
-			}
-			return err
-		})
-	})
-}
 
 func TestADetachedJobFromSubmissionToEnd(t *testing.T) {
 	t.Parallel()

@@ -105,50 +105,6 @@ func TestPortsComeFromTheRange(t *testing.T) {
 	}
 }
 
-func TestBadInputIsExplained(t *testing.T) {
-	t.Parallel()
-	r := newCluster(t, "a")
-	r.write("typo.yaml", "command: [true]\n\nnnode: 2\n")
-	r.write("notes.txt", "")
-	r.write("broken/job.yaml", "kernels: k.cu\narrays:\n  x: {shape: [1], dtype: int32}\nsteps:\n  - {kernel: k, threads: 1, args: [x]}\n")
-	r.write("broken/k.cu", "__global__ void k(int *x) {\n  *x = undeclared_name;\n}\n")
-	for line, c := range map[string]struct {
-		code  int
-		words []string
-	}{
-		"rnu":                              {2, []string{"unknown command", "run"}},
-		"run":                              {2, []string{"nothing to run"}},
-		"run --nnodes 0 true":              {2, []string{"--nnodes", "1 or more"}},
-		"run --grace 5 true":               {2, []string{"--grace", "unit"}},
-		"run --local 2 -d true":            {2, []string{"cannot be detached"}},
-		"run --gpus-per-node 1 true":       {2, []string{"1 GPU", "node a has 0"}},
-		"run -e NOT_SET_HERE true":         {2, []string{"NOT_SET_HERE"}},
-		"run -f missing.yaml":              {2, []string{"missing.yaml"}},
-		"run -f typo.yaml":                 {2, []string{"typo.yaml:3", `"nnode"`, "nnodes"}},
-		"run -f broken/job.yaml":           {1, []string{"k.cu:2", "undeclared_name"}},
-		"run --out typo.yaml true":         {2, []string{"--out", "not a folder"}},
-		"run notes.txt":                    {127, []string{"write ./notes.txt"}},
-		"run typo.yaml":                    {2, []string{"muster run -f typo.yaml"}},
-		"run -e RANK=7 true":               {0, []string{"RANK is ignored"}},
-		"run --on rack=a --on rack=b true": {2, []string{"both a and b"}},
-		"coordinator --listen ADDR --peers ADDR,127.0.0.1:1":                    {job.ExitOther, []string{"makes 2 coordinators"}},
-		"coordinator --listen ADDR --peers 127.0.0.1:1,127.0.0.1:5,127.0.0.1:9": {job.ExitOther, []string{"makes 4 coordinators"}},
-		"run --exclude zz true":             {0, []string{"no node zz"}},
-		"run no-such-program":               {127, []string{"rank 0 on node a", "no-such-program"}},
-		"run --chdir /no/such/dir true":     {job.ExitOther, []string{"node a", "/no/such/dir"}},
-		"bench allreduce --device gpu":      {2, []string{"1 GPU"}},
-		"bench allredcue":                   {2, []string{"allreduce"}},
-		"bench broadcast --device cpu -r 1": {2, []string{"root"}},
-		"status 99":                         {2, []string{"no job"}},
-		"logs >":                            {2, []string{"not a job's id"}},
-		"node":                              {2, []string{"--join"}},
-		"node --join ADDR --name a/b":       {2, []string{"cannot be a node's name"}},
-		"node --join ADDR --memory 99P":     {job.ExitOther, []string{"--memory", "this host has"}},
-	} {
-		r.start("muster", strings.Fields(strings.ReplaceAll(line, "ADDR", r.addr))...).expect(c.code, c.words...)
-	}
-}
-
 func TestNodesOfOneHostNeverPromiseTheSameMasterPort(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t)
@@ -163,4 +119,25 @@ func TestNodesOfOneHostNeverPromiseTheSameMasterPort(t *testing.T) {
 	if slices.Sort(ports); len(slices.Compact(slices.Clone(ports))) != 4 {
 		t.Errorf("got %v", ports)
 	}
+}
+
+func TestAClonedDataDirectoryDoesNotDisturbTheOriginal(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t)
+	r.startNode("a", "--data-dir", "original")
+	run := r.start("muster", "run", "--", "sh", "-c", untilGo).await("before")
+	r.start("cp", "-a", "original", "clone").expect(0)
+	r.fails(job.ExitOther, "a node named a is already running", "node", "--join", r.addr, "--name", "a", "--data-dir", "clone")
+	r.startNode("b", "--data-dir", "clone")
+	r.expectLines(r.muster("run", "--nodelist", "b", "printenv", "MUSTER_NODE"), "b")
+
+	// A coordinator's copy is a cluster of its own, which has the same token and remembers the same nodes.
+	r.start("cp", "-a", "coordinator", "copy").expect(0)
+	elsewhere := freeLoopbackAddr()
+	r.start("coordinator", "--listen", elsewhere, "--data-dir", "copy").await("is ready")
+	r.muster("cancel", "--addr", elsewhere, "1")
+	r.muster("run", "-N", "2", "true")
+
+	r.write("go", "")
+	r.expectLines(run.expect(0).stdout.String(), "after 0", "before")
 }

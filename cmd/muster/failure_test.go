@@ -10,13 +10,6 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-func (r *rig) expectGone(pid int) {
-	r.t.Helper()
-	if err := syscall.Kill(pid, 0); err == nil {
-		r.t.Errorf("process %d outlived its job", pid)
-	}
-}
-
 func TestAKilledRankEndsItsGang(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
@@ -136,18 +129,9 @@ func TestJobsSurviveAKilledCoordinator(t *testing.T) {
 	}
 }
 
-func TestAStoppedProcessIsNamed(t *testing.T) {
+func TestARankThatExitsEarlyWithCode0IsBlamed(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a", "b")
-	id := r.submit("-N", "2", "--", "sh", "-c", "sleep 1000 & echo $! >pid$RANK; wait")
-	pid, _ := strconv.Atoi(r.awaitFile("pid1"))
-	for _, step := range []struct {
-		signal syscall.Signal
-		reason string
-	}{{syscall.SIGSTOP, fmt.Sprintf("process %d (sleep) of rank 1 on node b is stopped; SIGCONT resumes it", pid)}, {syscall.SIGCONT, ""}} {
-		if err := syscall.Kill(pid, step.signal); err != nil {
-			t.Fatal(err)
-		}
-		r.awaitStatus(id, func(s job.Status) bool { return s.Reason == step.reason })
-	}
+	// The first kind of rank ends after two calls, and the second goes on.
+	newCluster(t, "a", "b").fails(125, "rank 1 on node b: exited with code 0 while rank 0 still needed it",
+		"run", "-N", "2", "--", "sh", "-c", `[ $RANK = 1 ] && { testrank; exit 0; }; testrank forever`)
 }

@@ -3,7 +3,6 @@ package main
 import (
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -38,20 +37,6 @@ func (r *rig) expectNCCL(ranks int, args ...string) {
 			r.t.Errorf("got %+v", result)
 		}
 	}
-}
-
-// expectKMeans runs the example, which checks its own result, and returns its status.
-func (r *rig) expectKMeans(args ...string) job.Status {
-	r.t.Helper()
-	if _, err := os.Stat(r.path("kmeans")); err != nil {
-		r.muster("example", "kmeans")
-	}
-	id := r.submit(append([]string{"-f", "kmeans/job.yaml", "--set", "count=4000"}, args...)...)
-	status := decode[job.Status](r, "wait", id)
-	if output := r.muster("logs", id); !strings.Contains(output, "members = [1000, 1000, 1000, 1000]") {
-		r.t.Fatalf("got %s", output)
-	}
-	return status
 }
 
 func devicesOf(status job.Status) (devices []string) {

@@ -60,13 +60,6 @@ func (r *rig) writeCountingJob() {
 	r.write("count/fault.yaml", "kernels: count.cu\narrays: {x: {shape: 1, dtype: float64}}\nsteps: [{kernel: poke, threads: 1, args: [x, 1e15]}]")
 }
 
-func (r *rig) expectFile(name, want string) {
-	r.t.Helper()
-	if got, err := os.ReadFile(r.path(name)); string(got) != want {
-		r.t.Fatalf("%s holds %q, %v; want %q", name, got, err, want)
-	}
-}
-
 func TestAKernelJobsOutputsWaitForFetch(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")

@@ -34,3 +34,20 @@ func BenchmarkLaunch(b *testing.B) {
 	}
 	b.ReportMetric(0, "ns/op")
 }
+
+// BenchmarkArray takes turns between 1,000 elements on a node of 2 slots, and xargs with 2 processes.
+func BenchmarkArray(b *testing.B) {
+	r := newCluster(b, "a")
+	var muster, xargs time.Duration
+	for b.Loop() {
+		start := time.Now()
+		r.muster("run", "--array", "1-1000", "--", "true")
+		between := time.Now()
+		r.start("sh", "-c", "seq 1000 | xargs -P 2 -n 1 true").expect(0)
+		muster, xargs = muster+between.Sub(start), xargs+time.Since(between)
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(muster.Seconds()/float64(b.N), "s/array")
+	b.ReportMetric(xargs.Seconds()/float64(b.N), "s/xargs")
+	b.ReportMetric(float64(muster)/float64(xargs), "ratio")
+}

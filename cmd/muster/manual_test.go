@@ -10,14 +10,6 @@ import (
 	"testing"
 )
 
-func readPage(t *testing.T, path string) string {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		t.Fatal(err)
-	}
-	return string(text)
-}
-
 // The README's commands are typed in their order, with two nodes on loopback for its hosts, and CPUs for their GPUs.
 func TestTheReadme(t *testing.T) {
 	t.Parallel()
@@ -96,6 +88,29 @@ func TestTheManualsLinks(t *testing.T) {
 			} else if link[2] != "" && !slices.Contains(anchors(readPage(t, target)), link[2]) {
 				t.Errorf("%s: %s has no heading #%s", page, target, link[2])
 			}
+		}
+	}
+}
+
+// The tutorial's files are saved and its commands typed, just as a reader would.
+func TestTheTutorial(t *testing.T) {
+	t.Parallel()
+	page, err := os.ReadFile("../../docs/tutorial.md")
+	if err != nil {
+		t.Skipf("the docs are not beside this binary: %v", err)
+	}
+	r := newRig(t)
+	for _, file := range regexp.MustCompile("(?s)as `([^`]+)`:\n\n```\\w+\n(.*?)```").FindAllSubmatch(page, -1) {
+		r.write(string(file[1]), string(file[2]))
+	}
+	commands := regexp.MustCompile("(?m)^\\$ (.*)\n((?:[^$`].*\n)*)").FindAllSubmatch(page, -1)
+	if len(commands) == 0 {
+		t.Fatal("the tutorial has no commands")
+	}
+	for _, command := range commands {
+		words := strings.Fields(string(command[1]))
+		if got := r.start(words[0], words[1:]...).expect(0).stdout.String(); got != string(command[2]) {
+			t.Errorf("%s printed %q, and the tutorial shows %q", command[1], got, command[2])
 		}
 	}
 }

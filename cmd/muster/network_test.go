@@ -2,44 +2,11 @@ package main
 
 import (
 	"fmt"
-	"path/filepath"
-	"strconv"
 	"strings"
 	"testing"
 
 	"github.com/muster-gpu/muster/job"
 )
-
-// host is a network namespace, which lives as long as a process of the rig's that sleeps in it.
-type host struct {
-	rig *rig
-	pid string
-}
-
-func newHost(r *rig) host {
-	sleeper := r.start("unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec sleep 1000").await("up\n")
-	return host{r, strconv.Itoa(sleeper.cmd.Process.Pid)}
-}
-
-func (h host) start(name string, args ...string) *process {
-	if programs[name] != nil {
-		name = filepath.Join(binDir, name)
-	}
-	return h.rig.start("nsenter", append([]string{"--target", h.pid, "--net", name}, args...)...)
-}
-
-func (h host) ip(commands ...string) {
-	for _, command := range commands {
-		h.start("ip", strings.Fields(command)...).expect(0)
-	}
-}
-
-// plug joins h to a bridge of the head host.
-func (h host) plug(head host, bridge, device, address string) {
-	port := device + "-" + h.pid
-	head.ip(fmt.Sprintf("link add %s type veth peer name %s netns %s", port, device, h.pid), "link set "+port+" up master "+bridge)
-	h.ip("addr add "+address+" dev "+device, "link set "+device+" up")
-}
 
 func TestAJobAcrossThreeNetworkNamespaces(t *testing.T) {
 	t.Parallel()

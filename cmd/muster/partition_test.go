@@ -49,24 +49,3 @@ func TestANodeReturnsUnderANewAddressAtOnce(t *testing.T) {
 	a.boot()
 	l.expectLines(run.expect(0).stdout.String(), old, a.addr)
 }
-
-func TestAClonedDataDirectoryDoesNotDisturbTheOriginal(t *testing.T) {
-	t.Parallel()
-	r := newCluster(t)
-	r.startNode("a", "--data-dir", "original")
-	run := r.start("muster", "run", "--", "sh", "-c", untilGo).await("before")
-	r.start("cp", "-a", "original", "clone").expect(0)
-	r.fails(job.ExitOther, "a node named a is already running", "node", "--join", r.addr, "--name", "a", "--data-dir", "clone")
-	r.startNode("b", "--data-dir", "clone")
-	r.expectLines(r.muster("run", "--nodelist", "b", "printenv", "MUSTER_NODE"), "b")
-
-	// A coordinator's copy is a cluster of its own, which has the same token and remembers the same nodes.
-	r.start("cp", "-a", "coordinator", "copy").expect(0)
-	elsewhere := freeLoopbackAddr()
-	r.start("coordinator", "--listen", elsewhere, "--data-dir", "copy").await("is ready")
-	r.muster("cancel", "--addr", elsewhere, "1")
-	r.muster("run", "-N", "2", "true")
-
-	r.write("go", "")
-	r.expectLines(run.expect(0).stdout.String(), "after 0", "before")
-}

@@ -8,12 +8,6 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// submitUntil submits a job that runs until a file exists.
-func (r *rig) submitUntil(file string, flags ...string) string {
-	r.t.Helper()
-	return r.submit(append(flags, "--", "sh", "-c", `until [ -e "$0" ]; do sleep 0.05; done`, file)...)
-}
-
 func (r *rig) expectWaiting(id, reason string) {
 	r.t.Helper()
 	if status := r.status(id); status.State != job.Queued || !strings.Contains(status.Reason, reason) {

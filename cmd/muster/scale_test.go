@@ -4,26 +4,39 @@ import (
 	"flag"
 	"fmt"
 	"runtime"
+	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"github.com/muster-gpu/muster/cluster"
-	"github.com/muster-gpu/muster/cmd/internal/coordinator"
 	"github.com/muster-gpu/muster/job"
 )
 
-var saturateFor = flag.Duration("saturate", 0, "keep every core busy for this long, and want no node lost")
+var manyNodes = flag.Int("nodes", 0, "run one gang on this many real nodes")
 
-// newDefaultCluster has the node timeout that users get.
-func newDefaultCluster(t testing.TB, names ...string) *rig {
-	r := newRig(t)
-	r.startCoordinator("--node-timeout", coordinator.DefaultNodeTimeout.String())
-	for _, name := range names {
-		r.startNode(name)
+func TestManyNodesRunOneGang(t *testing.T) {
+	if *manyNodes == 0 {
+		t.Skip("needs -nodes N")
 	}
-	return r
+	r := newRig(t)
+	r.startCoordinator("--node-timeout", "5s")
+	start := time.Now()
+	for i := range *manyNodes {
+		r.startNode(fmt.Sprintf("n%03d", i))
+	}
+	t.Logf("%d nodes joined, one after another, in %s", *manyNodes, time.Since(start).Round(time.Millisecond))
+	start = time.Now()
+	output := r.muster("run", "-N", strconv.Itoa(*manyNodes), "--no-requeue", "--", "printenv", "MUSTER_NODE")
+	t.Logf("the gang ran in %s", time.Since(start).Round(time.Millisecond))
+	var want []string
+	for i := range *manyNodes {
+		want = append(want, fmt.Sprintf("[%d] n%03d", i, i))
+	}
+	r.expectLines(output, slices.Sorted(slices.Values(want))...)
 }
+
+var saturateFor = flag.Duration("saturate", 0, "keep every core busy for this long, and want no node lost")
 
 func TestSaturatedCoresLoseNoNode(t *testing.T) {
 	if *saturateFor == 0 {
@@ -44,14 +57,4 @@ func TestSaturatedCoresLoseNoNode(t *testing.T) {
 	}
 	r.muster("cancel", spinners)
 	t.Logf("no node was lost in %s with %d spinning processes on %d cores, and %d other gangs ran", *saturateFor, 4*runtime.NumCPU(), runtime.NumCPU(), gangs)
-}
-
-// token returns the one that the rig's commands get.
-func (r *rig) token() (token cluster.Token) {
-	for _, variable := range r.env {
-		if secret, found := strings.CutPrefix(variable, "MUSTER_TOKEN="); found {
-			token, _ = cluster.ParseToken(secret)
-		}
-	}
-	return token
 }

@@ -1,7 +1,8 @@
 package main
 
 import (
-	"bytes"
+	"encoding/json"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -11,6 +12,37 @@ import (
 
 	"github.com/muster-gpu/muster/cluster"
 )
+
+// host is a network namespace, which lives as long as a process of the rig's that sleeps in it.
+type host struct {
+	rig *rig
+	pid string
+}
+
+func newHost(r *rig) host {
+	sleeper := r.start("unshare", "--net", "sh", "-c", "ip link set lo up && echo up && exec sleep 1000").await("up\n")
+	return host{r, strconv.Itoa(sleeper.cmd.Process.Pid)}
+}
+
+func (h host) start(name string, args ...string) *process {
+	if programs[name] != nil {
+		name = filepath.Join(binDir, name)
+	}
+	return h.rig.start("nsenter", append([]string{"--target", h.pid, "--net", name}, args...)...)
+}
+
+func (h host) ip(commands ...string) {
+	for _, command := range commands {
+		h.start("ip", strings.Fields(command)...).expect(0)
+	}
+}
+
+// plug joins h to a bridge of the head host.
+func (h host) plug(head host, bridge, device, address string) {
+	port := device + "-" + h.pid
+	head.ip(fmt.Sprintf("link add %s type veth peer name %s netns %s", port, device, h.pid), "link set "+port+" up master "+bridge)
+	h.ip("addr add "+address+" dev "+device, "link set "+device+" up")
+}
 
 // lan is hosts on one switch. The switch is in the head host, where clients run.
 type lan struct {
@@ -104,40 +136,16 @@ func (m *machine) changeAddr() {
 	m.ip("addr flush dev eth0", "addr add "+m.addr+"/24 dev eth0")
 }
 
-// descendant is a process that a rig has started, or that one of those has.
-type descendant struct {
-	pid          int
-	command, env string // with NUL after each word
-}
-
-func (d descendant) proc(name string) string {
-	return filepath.Join("/proc", strconv.Itoa(d.pid), name)
-}
-
-func (r *rig) descendants() (found []descendant) {
-	entries, _ := os.ReadDir("/proc")
-	for _, entry := range entries {
-		pid, _ := strconv.Atoi(entry.Name())
-		d := descendant{pid: pid}
-		if env, _ := os.ReadFile(d.proc("environ")); bytes.Contains(env, []byte(r.marker()+"\x00")) {
-			command, _ := os.ReadFile(d.proc("cmdline"))
-			found = append(found, descendant{pid, string(command), string(env)})
-		}
-	}
-	return found
-}
-
 func (m *machine) holds(d descendant) bool {
 	ours, _ := os.Readlink("/proc/" + m.pid + "/ns/net")
 	theirs, _ := os.Readlink(d.proc("ns/net"))
 	return ours == theirs
 }
 
-func (d descendant) openFiles() (targets []string) {
-	links, _ := filepath.Glob(d.proc("fd/*"))
-	for _, link := range links {
-		target, _ := os.Readlink(link)
-		targets = append(targets, target)
+func list[T any](l *lan, args ...string) (items []T, err error) {
+	client := l.head.start("muster", append(args, "--json")...)
+	if client.wait() != 0 {
+		return nil, errors.New(client.String())
 	}
-	return targets
+	return items, json.Unmarshal([]byte(client.stdout.String()), &items)
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -13,6 +14,37 @@ import (
 	"github.com/muster-gpu/muster/collective"
 	"github.com/muster-gpu/muster/cuda"
 )
+
+// testRank is a rank written in Go. It prints what rank 0 broadcast and the sum of every rank's number.
+// With the argument "forever" it then goes on reducing until that fails.
+func testRank() int {
+	if err := reduceRanks(context.Background()); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+func reduceRanks(ctx context.Context) error {
+	comm, err := collective.Join(ctx)
+	if err != nil {
+		return err
+	}
+	defer comm.Close()
+	word := []int32{int32(7 - comm.Rank())}
+	if err := comm.Broadcast(ctx, collective.Host(word), 0); err != nil {
+		return err
+	}
+	sum := []int64{int64(comm.Rank())}
+	if err := comm.AllReduce(ctx, collective.Host(sum), collective.Host(sum), collective.Sum); err != nil {
+		return err
+	}
+	fmt.Println(word[0], sum[0])
+	for len(os.Args) > 1 && err == nil {
+		err = comm.AllReduce(ctx, collective.Host(sum), collective.Host(sum), collective.Max)
+	}
+	return err
+}
 
 func init() {
 	for name, run := range map[string]func(context.Context, *collective.Comm) error{"survivor": survive, "latecomer": comeLate} {
@@ -106,4 +138,25 @@ func comeLate(ctx context.Context, comm *collective.Comm) error {
 		time.Sleep(10 * time.Millisecond)
 	}
 	return comm.Close()
+}
+
+// stepRank makes its steps together with its peers: through shared memory on a node, and TCP between nodes.
+func stepRank() int {
+	ctx := context.Background()
+	comm, err := collective.Join(ctx)
+	for step := 0; err == nil && step < chaosSteps; step++ {
+		ones := slices.Repeat([]int32{1}, 1<<14)
+		if err = comm.AllReduce(ctx, collective.Host(ones), collective.Host(ones), collective.Sum); err == nil {
+			fmt.Println(os.Getenv("MUSTER_ATTEMPT"), comm.Rank(), step*int(ones[len(ones)-1])/comm.Size())
+			time.Sleep(400 * time.Millisecond)
+		}
+	}
+	if err == nil {
+		err = comm.Close()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
 }

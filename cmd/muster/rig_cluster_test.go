@@ -1,0 +1,121 @@
+package main
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/cmd/internal/coordinator"
+)
+
+// newCluster returns a rig with a coordinator and nodes of 2 CPU slots.
+func newCluster(t testing.TB, names ...string) *rig {
+	r := newRig(t)
+	r.startCoordinator()
+	for _, name := range names {
+		r.startNode(name)
+	}
+	return r
+}
+
+// newDefaultCluster has the node timeout that users get.
+func newDefaultCluster(t testing.TB, names ...string) *rig {
+	r := newRig(t)
+	r.startCoordinator("--node-timeout", coordinator.DefaultNodeTimeout.String())
+	for _, name := range names {
+		r.startNode(name)
+	}
+	return r
+}
+
+// takenPorts holds what freeLoopbackAddr has given out.
+var takenPorts sync.Map
+
+// freeLoopbackAddr returns the first of four free ports. They are below the kernel's own choice, so they stay free across a restart.
+func freeLoopbackAddr() string {
+	for {
+		first := 10000 + 4*rand.IntN(2500)
+		_, taken := takenPorts.LoadOrStore(first, true)
+		for port := first; port < first+4 && !taken; port++ {
+			listener, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port))
+			if taken = err != nil; !taken {
+				listener.Close()
+			}
+		}
+		if !taken {
+			return "127.0.0.1:" + strconv.Itoa(first)
+		}
+	}
+}
+
+// token returns the one that the rig's commands get.
+func (r *rig) token() (token cluster.Token) {
+	for _, variable := range r.env {
+		if secret, found := strings.CutPrefix(variable, "MUSTER_TOKEN="); found {
+			token, _ = cluster.ParseToken(secret)
+		}
+	}
+	return token
+}
+
+// startCoordinator starts the rig's coordinator, or starts it again with its address and data.
+func (r *rig) startCoordinator(args ...string) {
+	r.t.Helper()
+	if r.addr == "" {
+		r.addr = freeLoopbackAddr()
+		r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
+	}
+	r.coordinator = r.start("coordinator", append([]string{"--listen", r.addr, "--data-dir", r.path("coordinator"), "--node-timeout", "2s"}, args...)...).await("is ready")
+}
+
+func (r *rig) startNode(name string, args ...string) {
+	r.t.Helper()
+	r.nodes[name] = r.start("node", append([]string{"--join", r.addr, "--name", name, "--cpus", "2", "--memory", "1G"}, args...)...).await("is ready")
+}
+
+// peers are three coordinators of one rig.
+type peers struct {
+	*rig
+	addrs     []string
+	processes [3]*process
+}
+
+func startPeers(r *rig) *peers {
+	p := &peers{rig: r}
+	for range p.processes {
+		p.addrs = append(p.addrs, freeLoopbackAddr())
+	}
+	r.addr = strings.Join(p.addrs, ",")
+	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
+	for i := range p.processes {
+		p.startPeer(i)
+	}
+	return p
+}
+
+func (p *peers) startPeer(i int) {
+	p.processes[i] = p.start("coordinator", "--listen", p.addrs[i], "--peers", p.addr, "--data-dir", fmt.Sprint("peer", i)).await("is ready")
+}
+
+// leader returns the live peer that began the latest term.
+func (p *peers) leader() (leader int) {
+	p.eventually(func() error {
+		latest := ""
+		for i, process := range p.processes {
+			log := process.stderr.String()
+			if at := strings.LastIndex(log, `leads" term=`); at >= 0 && !process.hasEnded() && log[at:] > latest {
+				leader, latest = i, log[at:]
+			}
+		}
+		if latest == "" {
+			return fmt.Errorf("nobody leads: %s", p.processes[0])
+		}
+		return nil
+	})
+	return leader
+}
