@@ -2,9 +2,7 @@ package main
 
 import (
 	"encoding/json"
-	"errors"
 	"fmt"
-	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -73,16 +71,7 @@ func TestAFailedBenchmarkSaysWhyOnceAndWhatToDo(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
 	p := r.start("muster", "bench", "allreduce", "-N", "2", "-e", "8", "-n", "1000000").await("# allreduce")
-	var ranks []job.Rank
-	r.eventually(func() error {
-		if ranks = r.status("1").Ranks; ranks[1].PID == 0 {
-			return errors.New("rank 1 has no pid")
-		}
-		return nil
-	})
-	if err := syscall.Kill(ranks[1].PID, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	r.signalRank("1", 1, syscall.SIGKILL)
 	// Rank 0 may be stopped before it has said anything.
 	if said := p.expect(137, "rank 1 on node b", "`muster doctor` checks").stderr.String(); strings.Count(said, "lost rank 1") > 1 {
 		t.Errorf("got\n%s", said)
@@ -104,9 +93,7 @@ func TestABenchmarkIsKeptSavedComparedAndPlotted(t *testing.T) {
 			t.Errorf("%s shows\n%s\nand the run showed\n%s", source, shown, live)
 		}
 	}
-	if saved, err := os.ReadFile(r.path("now.json")); err != nil || string(saved) != r.muster("bench", "show", "1", "--json") {
-		t.Errorf("--save wrote what --json does not print: %s, %v", saved, err)
-	}
+	r.expectFile("now.json", r.muster("bench", "show", "1", "--json"))
 	r.fails(0, "no regression from now.json beyond 25% (sizes compared: 3)", "bench", "show", "1", "--compare", "now.json")
 
 	faster := decode[job.BenchReport](r, "bench", "show", "1")
@@ -116,8 +103,8 @@ func TestABenchmarkIsKeptSavedComparedAndPlotted(t *testing.T) {
 	data, _ := json.Marshal(faster)
 	r.write("faster.json", "\ufeff"+string(data))
 	r.fails(1, "allreduce float32 sum, 32 B in place: ", append(bench, "--compare", "faster.json", "--report", "page.html")...)
-	if page, err := os.ReadFile(r.path("page.html")); err != nil || !strings.Contains(string(page), "32 B in place: ") || !strings.Contains(string(page), "<svg") {
-		t.Errorf("the page is %s: %v", page, err)
+	if page := r.read("page.html"); !strings.Contains(page, "32 B in place: ") || !strings.Contains(page, "<svg") {
+		t.Errorf("the page is %s", page)
 	}
 
 	r.write("cut.json", "{\n\"ranks\": 2,")

@@ -101,7 +101,7 @@ func TestThePageInABrowser(t *testing.T) {
 	// All that follows appears with no reload.
 	const markup = `<img src=x onerror=alert(1)><b>bold</b>`
 	id := r.submit("-N", "2", "--cpus-per-rank", "2", "--name", markup, "--", "sh", "-c",
-		`echo "$0"; until [ -e go ]; do sleep 0.05; done; printf '10%%\r\033[1m100%%\033[0m of %s\n' $RANK; exec sleep 1000`, markup)
+		`echo "$0"; `+waitForGo+`; printf '10%%\r\033[1m100%%\033[0m of %s\n' $RANK; exec sleep 1000`, markup)
 	bench := strings.TrimSpace(r.muster("bench", "allreduce", "--detach", "-N", "2", "-e", "1K", "-f", "8", "-n", "2", "-w", "1"))
 	b.sees(".pair", markup)
 	b.sees(".pair", r.status(bench).Reason)

@@ -13,7 +13,7 @@ func TestAJobThatStaysOverItsMemoryIsEnded(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
 	// dd holds its buffer while it waits for a reader.
-	const hog = "dd if=/dev/zero bs=64M count=1 | (until [ -e go ]; do sleep 0.05; done)"
+	const hog = "dd if=/dev/zero bs=64M count=1 | (" + waitForGo + ")"
 	within := r.submit("--memory", "200M", "--", "sh", "-c", hog)
 	r.fails(job.ExitOther, "its share is 32 MiB; raise --memory", "run", "--memory", "32M", "--", "sh", "-c", hog)
 	r.write("go", "")
@@ -30,8 +30,7 @@ func TestSharesOfAStandInAreEnforcedAndOutsidersAreCounted(t *testing.T) {
 	if device := decode[[]job.Node](r, "nodes")[0].Devices[0]; device.MemoryOutside != 10<<30 || device.MemoryBudget != standin.Memory-cuda.Overhead {
 		t.Fatalf("got %+v", device)
 	}
-	const wait = "until [ -e go ]; do sleep 0.05; done"
-	modest, greedy := r.submit("--gpu-memory", "4G", "sh", "-c", wait), r.submit("--gpu-memory", "4G", "sh", "-c", wait)
+	modest, greedy := r.submitUntilGo("--gpu-memory", "4G"), r.submitUntilGo("--gpu-memory", "4G")
 	holdings.Set(gpu, r.awaitStatus(modest, allStarted).Ranks[0].PID, 4<<30)
 	if status := r.status(greedy); status.State != job.Queued {
 		t.Fatalf("memory that an outsider holds was granted: %+v", status)

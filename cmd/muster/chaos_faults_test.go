@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"slices"
 	"strings"
 	"syscall"
@@ -85,14 +86,7 @@ func (c *chaos) anyNode() []*machine { return []*machine{pick(c, c.hosts)} }
 
 // leader returns the coordinator that began the latest term, if that run of it is still there.
 func (c *chaos) leader() []*machine {
-	var latest string
-	var leader *process
-	for daemon := range c.daemons {
-		log := daemon.stderr.String()
-		if at := strings.LastIndex(log, `leads" term=`); at >= 0 && log[at:] > latest {
-			leader, latest = daemon, log[at:]
-		}
-	}
+	leader := latestLeader(slices.Collect(maps.Keys(c.daemons)))
 	return slices.DeleteFunc(slices.Clone(c.coordinators), func(m *machine) bool { return m.daemon != leader })
 }
 

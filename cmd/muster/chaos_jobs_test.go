@@ -23,8 +23,6 @@ const (
 
 var neverConnected = regexp.MustCompile(`; check the (address|port)|reach 192`)
 
-func init() { programs["steprank"] = stepRank }
-
 // submission is a job with a name of its own, and the client that sent it.
 type submission struct {
 	name, id string

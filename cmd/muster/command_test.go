@@ -13,7 +13,7 @@ import (
 func TestADetachedJobFromSubmissionToEnd(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
-	id := r.submit("-N", "2", "--name", "pair", "--", "sh", "-c", `printf "out $RANK\n\377"; echo err $RANK >&2; until [ -e go ]; do sleep 0.02; done`)
+	id := r.submit("-N", "2", "--name", "pair", "--", "sh", "-c", `printf "out $RANK\n\377"; echo err $RANK >&2; `+waitForGo)
 	status := r.awaitStatus(id, allStarted)
 	if status.State != job.Running || status.Name != "pair" || status.ExitCode != nil || status.Ranks[1].Node != "b" {
 		t.Fatalf("got %+v", status)
@@ -94,7 +94,7 @@ func TestCtrlCCancelsAndASecondOneKills(t *testing.T) {
 func TestAJobOutlivesItsClient(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
-	r.start("muster", "run", "--", "sh", "-c", `echo ready; until [ -e go ]; do sleep 0.02; done`).await("ready").kill()
+	r.start("muster", "run", "--", "sh", "-c", `echo ready; `+waitForGo).await("ready").kill()
 	r.write("go", "")
 	r.muster("wait", "1")
 }

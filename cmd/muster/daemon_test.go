@@ -79,7 +79,7 @@ func TestADataDirectoryServesOneDaemon(t *testing.T) {
 func TestASecondNodeWithOneNameIsSentAway(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
-	id := r.submit("--", "sh", "-c", "until [ -e go ]; do sleep 0.02; done")
+	id := r.submitUntilGo()
 	r.fails(job.ExitOther, "a node named a is already running", "node", "--join", r.addr, "--name", "a", "--data-dir", "twin")
 	r.write("go", "")
 	if status := decode[job.Status](r, "wait", id); status.Attempt != 0 {

@@ -4,14 +4,12 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -30,7 +28,7 @@ func newSmallDisk(r *rig) smallDisk {
 }
 
 func (d smallDisk) startOn(program string, args ...string) *process {
-	return d.start("nsenter", append([]string{"--target", d.pid, "--mount", filepath.Join(binDir, program), "--data-dir", d.path("disk/data")}, args...)...).await("is ready")
+	return d.start("nsenter", append([]string{"--target", d.pid, "--mount", programPath(program), "--data-dir", d.path("disk/data")}, args...)...).await("is ready")
 }
 
 func (d smallDisk) filler() string { return "/proc/" + d.pid + "/root" + d.path("disk/filler") }
@@ -59,8 +57,7 @@ func (d smallDisk) empty() {
 }
 
 func (d smallDisk) startCoordinator() *process {
-	d.addr = freeLoopbackAddr()
-	d.env = append(d.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+d.addr)
+	d.foundCluster(freeLoopbackAddr())
 	return d.startOn("coordinator", "--listen", d.addr)
 }
 
@@ -130,7 +127,7 @@ func TestANodeOnAFullDisk(t *testing.T) {
 	r := newCluster(t)
 	disk := newSmallDisk(r)
 	node := disk.startOn("node", "--join", r.addr, "--name", "a", "--cpus", "2")
-	running := r.start("muster", "run", "--", "sh", "-c", `echo before; until [ -e go ]; do sleep 0.05; done; seq 100000`).await("before")
+	running := r.start("muster", "run", "--", "sh", "-c", `echo before; `+waitForGo+`; seq 100000`).await("before")
 
 	disk.fill()
 	node.await("full=true")

@@ -12,6 +12,13 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
+func reportSeconds(b *testing.B, times []float64) {
+	slices.Sort(times)
+	b.ReportMetric(times[len(times)/2], "median-s")
+	b.ReportMetric(times[len(times)-1], "longest-s")
+	b.ReportMetric(0, "ns/op")
+}
+
 // timeRecovery times from kill until both ranks of the gang's next attempt have begun. There is a node to spare.
 func timeRecovery(b *testing.B, kill func(*rig, job.Rank)) {
 	r := newDefaultCluster(b, "a", "b", "c")
@@ -31,18 +38,11 @@ func timeRecovery(b *testing.B, kill func(*rig, job.Rank)) {
 			r.startNode(victim.Node)
 		}
 	}
-	slices.Sort(times)
-	b.ReportMetric(times[len(times)/2], "median-s")
-	b.ReportMetric(times[len(times)-1], "longest-s")
-	b.ReportMetric(0, "ns/op")
+	reportSeconds(b, times)
 }
 
 func BenchmarkRestartAfterAKilledRank(b *testing.B) {
-	timeRecovery(b, func(_ *rig, victim job.Rank) {
-		if err := syscall.Kill(victim.PID, syscall.SIGKILL); err != nil {
-			b.Fatal(err)
-		}
-	})
+	timeRecovery(b, func(r *rig, victim job.Rank) { r.signalPID(victim.PID, syscall.SIGKILL) })
 }
 
 func BenchmarkRestartAfterAKilledNode(b *testing.B) {
@@ -98,10 +98,7 @@ func BenchmarkTakeover(b *testing.B) {
 	}
 	p.write("go", "")
 	p.expectLines(attached.expect(0).stdout.String(), "[0] after 0", "[0] before", "[1] after 0", "[1] before")
-	slices.Sort(times)
-	b.ReportMetric(times[len(times)/2], "median-s")
-	b.ReportMetric(times[len(times)-1], "longest-s")
-	b.ReportMetric(0, "ns/op")
+	reportSeconds(b, times)
 }
 
 // BenchmarkPartition cuts the leading one of three coordinators off from everyone, and times the next submission.

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -16,17 +15,14 @@ func TestAKilledRankEndsItsGang(t *testing.T) {
 	// The other rank ignores SIGTERM, and each has a child in a session of its own.
 	id := r.submit("-N", "2", "--grace", "200ms", "--", "sh", "-c", `trap '' TERM; setsid sleep 1000 & echo $! >child$RANK; exec sleep 1000`)
 	ranks := r.awaitStatus(id, allStarted).Ranks
-	children := []string{r.awaitFile("child0"), r.awaitFile("child1")}
-	if err := syscall.Kill(ranks[1].PID, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	children := []int{r.awaitPID("child0"), r.awaitPID("child1")}
+	r.signalPID(ranks[1].PID, syscall.SIGKILL)
 	r.fails(137, "rank 1 on node b: killed by SIGKILL", "wait", id)
 	if failure := r.status(id).Failure; failure.Rank != 1 || failure.Node != "b" {
 		t.Errorf("got %+v", failure)
 	}
 	for i, child := range children {
-		pid, _ := strconv.Atoi(child)
-		r.expectGone(pid)
+		r.expectGone(child)
 		r.expectGone(ranks[i].PID)
 	}
 }
@@ -35,9 +31,7 @@ func TestTheVerdictNamesTheRankThatItsPeersMissed(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b", "c")
 	run := r.start("muster", "run", "-N", "3", "--", "testrank", "forever").await("[0] 7 3").await("[1] 7 3").await("[2] 7 3")
-	if err := syscall.Kill(r.awaitStatus("1", allStarted).Ranks[2].PID, syscall.SIGKILL); err != nil {
-		t.Fatal(err)
-	}
+	r.signalRank("1", 2, syscall.SIGKILL)
 	run.expect(137, "failed: rank 2 on node c")
 }
 
@@ -110,7 +104,7 @@ func TestJobsSurviveAKilledCoordinator(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
 	attached := r.start("muster", "run", "-N", "2", "--nproc-per-node", "2", "--", "sh", "-c",
-		`echo before; until [ -e go ]; do sleep 0.02; done; echo during; echo >done$RANK`).await("[3] before")
+		`echo before; `+waitForGo+`; echo during; echo >done$RANK`).await("[0] before").await("[3] before")
 	queued := []string{r.submit("-N", "2", "--nproc-per-node", "2", "--", "sh", "-c", `[ $RANK != 0 ] || echo first >>order`),
 		r.submit("--", "sh", "-c", `echo second >>order; exit 4`)}
 	r.coordinator.kill()

@@ -53,8 +53,6 @@ func TestOutputThatCannotBeStoredStaysOnTheNode(t *testing.T) {
 func TestAJobFilesCommandRunsInItsFolder(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
-	r.mkdir("project")
-	r.mkdir("other")
 	for name, text := range map[string]string{
 		"project/job.yaml": "command: [cat, place]", "project/place": "project", "other/place": "other", "place": "here",
 	} {

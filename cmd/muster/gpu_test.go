@@ -102,7 +102,7 @@ func TestTwoNodesOfFourStandIns(t *testing.T) {
 	r.muster("cancel", holder)
 
 	for _, id := range []string{"1", "2", "4"} {
-		if log := r.start("muster", "logs", id).expect(0); strings.Contains(log.stdout.String()+log.stderr.String(), "refused") {
+		if log := r.start("muster", "logs", id).expect(0); strings.Contains(log.output(), "refused") {
 			t.Errorf("a stand-in refused a call: %s", log)
 		}
 	}

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"strings"
 	"syscall"
 	"testing"
@@ -13,6 +12,7 @@ import (
 func TestStdinGoesToRankZero(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
+	// The pause lets the input back up.
 	r.expectLines(r.shell(`seq 300000 | muster run -N 2 -- sh -c 'sleep 0.1; cksum'`), "[0] "+strings.TrimSpace(r.shell("seq 300000 | cksum")), "[1] 4294967295 0")
 	r.expectLines(r.shell(`yes | muster run -- head -1`), "y")
 }
@@ -39,7 +39,7 @@ func TestExecRunsBesideARank(t *testing.T) {
 	r.fails(2, "no rank 2", "exec", id, "--rank", "2", "true")
 
 	interrupted := r.start("muster", "exec", id, "--", "sh", "-c", "echo $$ >pid; exec sleep 1000")
-	pid, _ := strconv.Atoi(r.awaitFile("work/pid"))
+	pid := r.awaitPID("work/pid")
 	interrupted.signal(syscall.SIGINT)
 	r.eventually(func() error {
 		if syscall.Kill(pid, 0) == nil {

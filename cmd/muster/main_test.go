@@ -16,8 +16,11 @@ var programs = map[string]func() int{
 	"muster":      cli.Muster,
 	"node":        cli.Node,
 	"coordinator": cli.Coordinator,
-	"testrank":    testRank,
 	"nats-server": natsServer,
+	"testrank":    asRank(reduceRanks),
+	"survivor":    asRank(survive),
+	"latecomer":   asRank(comeLate),
+	"steprank":    asRank(stepTogether),
 }
 
 // binDir holds a link for each of programs, and cacheDir the kernels that all tests share.

@@ -41,9 +41,9 @@ func TestMetricsAndLogs(t *testing.T) {
 	if problems, err := promlint.New(strings.NewReader(text)).Lint(); err != nil || len(problems) > 0 {
 		t.Errorf("promlint finds %v, %v", problems, err)
 	}
-	manual, _ := os.ReadFile("../../docs/monitoring.md")
+	manual := readPage(t, checkout+"/docs/monitoring.md")
 	for line := range strings.Lines(text) {
-		if rest, ours := strings.CutPrefix(line, "# TYPE muster_"); ours && !strings.Contains(string(manual), "`"+strings.Fields(rest)[0]+"`") {
+		if rest, ours := strings.CutPrefix(line, "# TYPE muster_"); ours && !strings.Contains(manual, "`"+strings.Fields(rest)[0]+"`") {
 			t.Errorf("docs/monitoring.md lacks %s", rest)
 		}
 	}

@@ -42,7 +42,7 @@ func TestAnExistingNATSServer(t *testing.T) {
 	r.startNode("b")
 	r.expectKMeans("-N", "2")
 	for _, p := range []*process{refused, r.coordinator, r.nodes["a"]} {
-		if text := p.stdout.String() + p.stderr.String(); strings.Contains(text, "swordfish") || strings.Contains(text, "mistaken") {
+		if text := p.output(); strings.Contains(text, "swordfish") || strings.Contains(text, "mistaken") {
 			t.Errorf("a password is shown: %s", p)
 		}
 	}

@@ -12,7 +12,7 @@ func TestAJobAcrossThreeNetworkNamespaces(t *testing.T) {
 	t.Parallel()
 	r := newRig(t)
 	head := newLAN(r).head
-	r.env = append(r.env, "MUSTER_ADDR=192.0.2.1")
+	r.foundCluster("192.0.2.1")
 	head.ip("link add data type bridge", "link set data up")
 	head.start("coordinator").await("ready at 192.0.2.1:7400")
 

@@ -18,7 +18,7 @@ func (r *rig) expectWaiting(id, reason string) {
 func TestAShortJobFillsTheGapBeforeAGang(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
-	r.submitUntil("go", "--time", "1h", "--cpus-per-rank", "2")
+	r.submitUntilGo("--time", "1h", "--cpus-per-rank", "2")
 	gang := r.submit("-N", "2", "--cpus-per-rank", "2", "--", "true")
 	endless := r.submit("--", "true")
 	r.muster("run", "--time", "30m", "--", "true")
@@ -45,7 +45,7 @@ func TestAPreemptedJobSavesItsWorkAndRunsAgain(t *testing.T) {
 func TestTimeLimitsAndDependencies(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
-	gate := r.submitUntil("go")
+	gate := r.submitUntilGo()
 	slow := r.submit("--after", gate, "--time", "200ms", "--max-restarts", "3", "--", "sleep", "1000")
 	never := r.submit("--after", gate+","+slow, "--", "true")
 	always := r.submit("--after-any", slow, "--", "true")
@@ -70,7 +70,7 @@ func TestArrays(t *testing.T) {
 	r.expectLines(run.stdout.String(), "[2.1] two words", "[2.2] a b", "[2.3] $HOME")
 	r.fails(2, "has lines for 3", "run", "--array", "1-2", "--array-args", "sweep", "--", "true")
 
-	large := r.submitUntil("never", "--array", "1-3000")
+	large := r.submitUntilGo("--array", "1-3000")
 	r.awaitStatus(large+".2", allStarted)
 	r.muster("cancel", large)
 	r.fails(job.ExitOther, "cancelled by", "wait", large+".3000")
@@ -106,7 +106,7 @@ func TestChoosingNodes(t *testing.T) {
 func TestDrain(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
-	running := r.submitUntil("go")
+	running := r.submitUntilGo()
 	drain := r.start("muster", "drain", "a", "--wait", "--reason", "new fan").await("still runs " + running)
 	queued := r.submit("--", "true")
 	r.coordinator.kill()

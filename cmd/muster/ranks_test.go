@@ -15,21 +15,24 @@ import (
 	"github.com/muster-gpu/muster/cuda"
 )
 
-// testRank is a rank written in Go. It prints what rank 0 broadcast and the sum of every rank's number.
-// With the argument "forever" it then goes on reducing until that fails.
-func testRank() int {
-	if err := reduceRanks(context.Background()); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
+// asRank makes a program of what a rank does once it has joined.
+func asRank(run func(context.Context, *collective.Comm) error) func() int {
+	return func() int {
+		comm, err := collective.Join(context.Background())
+		if err == nil {
+			err = run(context.Background(), comm)
+		}
+		if err != nil {
+			fmt.Fprintln(os.Stderr, err)
+			return 1
+		}
+		return 0
 	}
-	return 0
 }
 
-func reduceRanks(ctx context.Context) error {
-	comm, err := collective.Join(ctx)
-	if err != nil {
-		return err
-	}
+// reduceRanks prints what rank 0 broadcast and the sum of every rank's number.
+// With the argument "forever" it then goes on reducing until that fails.
+func reduceRanks(ctx context.Context, comm *collective.Comm) (err error) {
 	defer comm.Close()
 	word := []int32{int32(7 - comm.Rank())}
 	if err := comm.Broadcast(ctx, collective.Host(word), 0); err != nil {
@@ -44,22 +47,6 @@ func reduceRanks(ctx context.Context) error {
 		err = comm.AllReduce(ctx, collective.Host(sum), collective.Host(sum), collective.Max)
 	}
 	return err
-}
-
-func init() {
-	for name, run := range map[string]func(context.Context, *collective.Comm) error{"survivor": survive, "latecomer": comeLate} {
-		programs[name] = func() int {
-			comm, err := collective.Join(context.Background())
-			if err == nil {
-				err = run(context.Background(), comm)
-			}
-			if err != nil {
-				fmt.Fprintln(os.Stderr, err)
-				return 1
-			}
-			return 0
-		}
-	}
 }
 
 // survive counts the ranks by allreduce, over and over, until only so many are left. After each
@@ -122,8 +109,8 @@ func comeLate(ctx context.Context, comm *collective.Comm) error {
 	if err := comm.Barrier(ctx); err != nil {
 		return err
 	}
-	for _, err := os.Stat("go"); err != nil && strings.Contains(os.Args[1], fmt.Sprint(comm.Rank())); _, err = os.Stat("go") {
-		time.Sleep(10 * time.Millisecond)
+	if strings.Contains(os.Args[1], fmt.Sprint(comm.Rank())) {
+		pauseUntil("go")
 	}
 	data := collective.Host([]float32{1, 2})
 	if len(os.Args) > 2 {
@@ -134,29 +121,26 @@ func comeLate(ctx context.Context, comm *collective.Comm) error {
 	if err := comm.AllReduce(ctx, data, data, collective.Sum); err != nil {
 		return err
 	}
-	for _, err := os.Stat("end"); err != nil; _, err = os.Stat("end") {
-		time.Sleep(10 * time.Millisecond)
-	}
+	pauseUntil("end")
 	return comm.Close()
 }
 
-// stepRank makes its steps together with its peers: through shared memory on a node, and TCP between nodes.
-func stepRank() int {
-	ctx := context.Background()
-	comm, err := collective.Join(ctx)
-	for step := 0; err == nil && step < chaosSteps; step++ {
+// pauseUntil waits for a file, or to be stopped with its job.
+func pauseUntil(file string) {
+	for _, err := os.Stat(file); err != nil; _, err = os.Stat(file) {
+		time.Sleep(10 * time.Millisecond)
+	}
+}
+
+// stepTogether makes the chaos test's steps with its peers: through shared memory on a node, and TCP between nodes.
+func stepTogether(ctx context.Context, comm *collective.Comm) error {
+	for step := range chaosSteps {
 		ones := slices.Repeat([]int32{1}, 1<<14)
-		if err = comm.AllReduce(ctx, collective.Host(ones), collective.Host(ones), collective.Sum); err == nil {
-			fmt.Println(os.Getenv("MUSTER_ATTEMPT"), comm.Rank(), step*int(ones[len(ones)-1])/comm.Size())
-			time.Sleep(400 * time.Millisecond)
+		if err := comm.AllReduce(ctx, collective.Host(ones), collective.Host(ones), collective.Sum); err != nil {
+			return err
 		}
+		fmt.Println(os.Getenv("MUSTER_ATTEMPT"), comm.Rank(), step*int(ones[len(ones)-1])/comm.Size())
+		time.Sleep(400 * time.Millisecond)
 	}
-	if err == nil {
-		err = comm.Close()
-	}
-	if err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		return 1
-	}
-	return 0
+	return comm.Close()
 }

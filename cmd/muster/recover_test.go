@@ -72,17 +72,10 @@ func TestAFailureThatNobodyRecoveredFromFailsTheJob(t *testing.T) {
 	r.fails(2, "--recover is for commands", "run", "--recover", "-f", "kmeans/job.yaml")
 }
 
-func recoverOnGPU(r *rig) time.Duration {
-	run := r.startSurvivors(3, "--local 3 --gpus-per-node 1 -- survivor -until 2")
-	victim := regexp.MustCompile(`rank 2 has pid (\d+)`).FindStringSubmatch(run.stdout.String())
-	pid, _ := strconv.Atoi(victim[1])
-	if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
-		r.t.Fatal(err)
-	}
-	return recoveryTime(run)
-}
-
 func TestGPUSurvivorsGoOn(t *testing.T) {
 	r, _ := newGPURig(t)
-	t.Logf("the survivors' next allreduce came after %v", recoverOnGPU(r))
+	run := r.startSurvivors(3, "--local 3 --gpus-per-node 1 -- survivor -until 2")
+	pid, _ := strconv.Atoi(regexp.MustCompile(`rank 2 has pid (\d+)`).FindStringSubmatch(run.stdout.String())[1])
+	r.signalPID(pid, syscall.SIGKILL)
+	t.Logf("the survivors' next allreduce came after %v", recoveryTime(run))
 }

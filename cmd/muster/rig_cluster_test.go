@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,19 +15,15 @@ import (
 )
 
 // newCluster returns a rig with a coordinator and nodes of 2 CPU slots.
-func newCluster(t testing.TB, names ...string) *rig {
-	r := newRig(t)
-	r.startCoordinator()
-	for _, name := range names {
-		r.startNode(name)
-	}
-	return r
-}
+func newCluster(t testing.TB, names ...string) *rig { return newRig(t).serveNodes(names) }
 
 // newDefaultCluster has the node timeout that users get.
 func newDefaultCluster(t testing.TB, names ...string) *rig {
-	r := newRig(t)
-	r.startCoordinator("--node-timeout", coordinator.DefaultNodeTimeout.String())
+	return newRig(t).serveNodes(names, "--node-timeout", coordinator.DefaultNodeTimeout.String())
+}
+
+func (r *rig) serveNodes(names []string, coordinatorArgs ...string) *rig {
+	r.startCoordinator(coordinatorArgs...)
 	for _, name := range names {
 		r.startNode(name)
 	}
@@ -63,12 +60,17 @@ func (r *rig) token() (token cluster.Token) {
 	return token
 }
 
+// foundCluster gives the rig's commands a new token, and the address at which coordinators are about to listen.
+func (r *rig) foundCluster(addr string) {
+	r.addr = addr
+	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+addr)
+}
+
 // startCoordinator starts the rig's coordinator, or starts it again with its address and data.
 func (r *rig) startCoordinator(args ...string) {
 	r.t.Helper()
 	if r.addr == "" {
-		r.addr = freeLoopbackAddr()
-		r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
+		r.foundCluster(freeLoopbackAddr())
 	}
 	r.coordinator = r.start("coordinator", append([]string{"--listen", r.addr, "--data-dir", r.path("coordinator"), "--node-timeout", "2s"}, args...)...).await("is ready")
 }
@@ -90,8 +92,7 @@ func startPeers(r *rig) *peers {
 	for range p.processes {
 		p.addrs = append(p.addrs, freeLoopbackAddr())
 	}
-	r.addr = strings.Join(p.addrs, ",")
-	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret(), "MUSTER_ADDR="+r.addr)
+	r.foundCluster(strings.Join(p.addrs, ","))
 	for i := range p.processes {
 		p.startPeer(i)
 	}
@@ -102,17 +103,24 @@ func (p *peers) startPeer(i int) {
 	p.processes[i] = p.start("coordinator", "--listen", p.addrs[i], "--peers", p.addr, "--data-dir", fmt.Sprint("peer", i)).await("is ready")
 }
 
+// latestLeader returns the coordinator that began the latest term, or nil.
+func latestLeader(coordinators []*process) (leader *process) {
+	latest := ""
+	for _, coordinator := range coordinators {
+		log := coordinator.stderr.String()
+		// A term is a time in milliseconds, so terms sort as text.
+		if at := strings.LastIndex(log, `leads" term=`); at >= 0 && log[at:] > latest {
+			leader, latest = coordinator, log[at:]
+		}
+	}
+	return leader
+}
+
 // leader returns the live peer that began the latest term.
 func (p *peers) leader() (leader int) {
 	p.eventually(func() error {
-		latest := ""
-		for i, process := range p.processes {
-			log := process.stderr.String()
-			if at := strings.LastIndex(log, `leads" term=`); at >= 0 && !process.hasEnded() && log[at:] > latest {
-				leader, latest = i, log[at:]
-			}
-		}
-		if latest == "" {
+		live := slices.DeleteFunc(slices.Clone(p.processes[:]), (*process).hasEnded)
+		if leader = slices.Index(p.processes[:], latestLeader(live)); leader < 0 {
 			return fmt.Errorf("nobody leads: %s", p.processes[0])
 		}
 		return nil

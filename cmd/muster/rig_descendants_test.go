@@ -43,6 +43,11 @@ func (r *rig) descendants() (found []descendant) {
 
 func (r *rig) expectNoProcess() {
 	r.t.Helper()
+	defer func() {
+		for _, d := range r.descendants() {
+			_ = syscall.Kill(d.pid, syscall.SIGKILL) // the test has failed already
+		}
+	}()
 	r.eventually(func() error {
 		if left := r.descendants(); len(left) > 0 {
 			return fmt.Errorf("process %d is left: %q", left[0].pid, left[0].command)
@@ -55,5 +60,25 @@ func (r *rig) expectGone(pid int) {
 	r.t.Helper()
 	if err := syscall.Kill(pid, 0); err == nil {
 		r.t.Errorf("process %d outlived its job", pid)
+	}
+}
+
+// awaitPID returns the process that a script has named in a file.
+func (r *rig) awaitPID(file string) int {
+	r.t.Helper()
+	pid, err := strconv.Atoi(r.awaitFile(file))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return pid
+}
+
+func (r *rig) signalPID(pid int, signal syscall.Signal) {
+	r.t.Helper()
+	if pid <= 0 { // it would reach a whole group, and the test with it
+		r.t.Fatalf("%d is no process", pid)
+	}
+	if err := syscall.Kill(pid, signal); err != nil {
+		r.t.Fatal(err)
 	}
 }

@@ -11,7 +11,11 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-const untilGo = `echo before; until [ -e go ]; do sleep 0.05; done; echo after $MUSTER_ATTEMPT`
+// These scripts keep a rank running until the test writes the file "go".
+const (
+	waitForGo = `until [ -e go ]; do sleep 0.05; done`
+	untilGo   = `echo before; ` + waitForGo + `; echo after $MUSTER_ATTEMPT`
+)
 
 // submit runs a job detached, and returns its id.
 func (r *rig) submit(args ...string) string {
@@ -19,10 +23,9 @@ func (r *rig) submit(args ...string) string {
 	return strings.TrimSpace(r.muster(append([]string{"run", "-d"}, args...)...))
 }
 
-// submitUntil submits a job that runs until a file exists.
-func (r *rig) submitUntil(file string, flags ...string) string {
+func (r *rig) submitUntilGo(flags ...string) string {
 	r.t.Helper()
-	return r.submit(append(flags, "--", "sh", "-c", `until [ -e "$0" ]; do sleep 0.05; done`, file)...)
+	return r.submit(append(flags, "--", "sh", "-c", waitForGo)...)
 }
 
 func decode[T any](r *rig, args ...string) (value T) {
@@ -58,9 +61,8 @@ func allStarted(status job.Status) bool {
 }
 
 func (r *rig) signalRank(id string, rank int, signal syscall.Signal) {
-	if err := syscall.Kill(r.awaitStatus(id, allStarted).Ranks[rank].PID, signal); err != nil {
-		r.t.Fatal(err)
-	}
+	r.t.Helper()
+	r.signalPID(r.awaitStatus(id, allStarted).Ranks[rank].PID, signal)
 }
 
 // expectKMeans runs the example, which checks its own result, and returns its status.

@@ -6,11 +6,8 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
-
-	"github.com/muster-gpu/muster/cluster"
 )
 
 // host is a network namespace, which lives as long as a process of the rig's that sleeps in it.
@@ -25,10 +22,7 @@ func newHost(r *rig) host {
 }
 
 func (h host) start(name string, args ...string) *process {
-	if programs[name] != nil {
-		name = filepath.Join(binDir, name)
-	}
-	return h.rig.start("nsenter", append([]string{"--target", h.pid, "--net", name}, args...)...)
+	return h.rig.start("nsenter", append([]string{"--target", h.pid, "--net", programPath(name)}, args...)...)
 }
 
 func (h host) ip(commands ...string) {
@@ -64,7 +58,6 @@ func newLAN(r *rig) *lan {
 	if output, err := exec.Command("unshare", "--net", "nsenter", "ip", "link", "add", "type", "bridge").CombinedOutput(); err != nil {
 		r.t.Skipf("cannot make network namespaces, which takes root, ip, unshare and nsenter: %v: %s", err, output)
 	}
-	r.env = append(r.env, "MUSTER_TOKEN="+cluster.NewToken().Secret())
 	l := &lan{rig: r, head: newHost(r)}
 	l.head.ip("link add main type bridge", "addr add "+l.newAddr()+"/24 dev main", "link set main up", "link add island type bridge", "link set island up")
 	return l
@@ -88,8 +81,7 @@ func (l *lan) serve(count int, args ...string) (coordinators []*machine) {
 		coordinators = append(coordinators, l.add(fmt.Sprint("coordinator", i)))
 		addrs = append(addrs, coordinators[i].addr+":7400")
 	}
-	l.addr = strings.Join(addrs, ",")
-	l.env = append(l.env, "MUSTER_ADDR="+l.addr)
+	l.foundCluster(strings.Join(addrs, ","))
 	if count > 1 {
 		args = append(args, "--peers", l.addr)
 	}

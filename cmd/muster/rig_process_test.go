@@ -37,16 +37,27 @@ type process struct {
 	ended          chan struct{}
 }
 
+// programPath finds one of programs whatever the rig's PATH is.
+func programPath(name string) string {
+	if programs[name] != nil {
+		return filepath.Join(binDir, name)
+	}
+	return name
+}
+
 // start runs one of programs, or any other command, in the background.
 func (r *rig) start(name string, args ...string) *process {
 	r.t.Helper()
-	if programs[name] != nil {
-		name = filepath.Join(binDir, name)
-	}
+	return r.startWith(func(*exec.Cmd) {}, name, args...)
+}
+
+func (r *rig) startWith(adjust func(*exec.Cmd), name string, args ...string) *process {
+	r.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
-	p := &process{rig: r, cmd: exec.CommandContext(ctx, name, args...), ended: make(chan struct{})}
+	p := &process{rig: r, cmd: exec.CommandContext(ctx, programPath(name), args...), ended: make(chan struct{})}
 	p.cmd.Dir, p.cmd.Env, p.cmd.Stdout, p.cmd.Stderr, p.cmd.WaitDelay = r.dir, r.env, &p.stdout, &p.stderr, time.Second
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} // a test that times out runs no cleanup
+	adjust(p.cmd)
 	if err := p.cmd.Start(); err != nil {
 		cancel()
 		r.t.Fatal(err)
@@ -70,6 +81,8 @@ func (r *rig) start(name string, args ...string) *process {
 func (p *process) String() string {
 	return fmt.Sprintf("%s %q\nstdout: %.4000s\nstderr: %.8000s", filepath.Base(p.cmd.Path), p.cmd.Args[1:], &p.stdout, &p.stderr)
 }
+
+func (p *process) output() string { return p.stdout.String() + p.stderr.String() }
 
 func (p *process) hasEnded() bool {
 	select {
@@ -105,24 +118,19 @@ func (p *process) expect(code int, words ...string) *process {
 	return p
 }
 
-// prints waits until the process has printed text, or has ended without.
-func (p *process) prints(text string) (printed bool) {
+// await waits until the process has printed text.
+func (p *process) await(text string) *process {
 	p.rig.t.Helper()
 	p.rig.eventually(func() error {
-		ended := p.hasEnded()
-		if printed = strings.Contains(p.stdout.String()+p.stderr.String(), text); printed || ended {
+		ended := p.hasEnded() // first, since output may come between the two looks
+		if strings.Contains(p.output(), text) {
 			return nil
+		}
+		if ended {
+			p.rig.t.Fatalf("ended without %q: %s", text, p)
 		}
 		return fmt.Errorf("no %q in %s", text, p)
 	})
-	return printed
-}
-
-func (p *process) await(text string) *process {
-	p.rig.t.Helper()
-	if !p.prints(text) {
-		p.rig.t.Fatalf("ended without %q: %s", text, p)
-	}
 	return p
 }
 

@@ -54,6 +54,15 @@ func (r *rig) write(name, text string) {
 	}
 }
 
+func (r *rig) read(name string) string {
+	r.t.Helper()
+	data, err := os.ReadFile(r.path(name))
+	if err != nil {
+		r.t.Fatal(err)
+	}
+	return string(data)
+}
+
 // with returns the same rig with more variables.
 func (r *rig) with(variables ...string) *rig {
 	other := *r
@@ -108,7 +117,7 @@ func (r *rig) expectLines(text string, want ...string) {
 
 func (r *rig) expectFile(name, want string) {
 	r.t.Helper()
-	if got, err := os.ReadFile(r.path(name)); string(got) != want {
-		r.t.Fatalf("%s holds %q, %v; want %q", name, got, err, want)
+	if got := r.read(name); got != want {
+		r.t.Fatalf("%s holds %q, want %q", name, got, want)
 	}
 }

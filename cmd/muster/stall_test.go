@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"strconv"
 	"syscall"
 	"testing"
 
@@ -55,14 +54,12 @@ func TestAStoppedProcessIsNamed(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
 	id := r.submit("-N", "2", "--", "sh", "-c", "sleep 1000 & echo $! >pid$RANK; wait")
-	pid, _ := strconv.Atoi(r.awaitFile("pid1"))
+	pid := r.awaitPID("pid1")
 	for _, step := range []struct {
 		signal syscall.Signal
 		reason string
 	}{{syscall.SIGSTOP, fmt.Sprintf("process %d (sleep) of rank 1 on node b is stopped; SIGCONT resumes it", pid)}, {syscall.SIGCONT, ""}} {
-		if err := syscall.Kill(pid, step.signal); err != nil {
-			t.Fatal(err)
-		}
+		r.signalPID(pid, step.signal)
 		r.awaitStatus(id, func(s job.Status) bool { return s.Reason == step.reason })
 	}
 }

@@ -140,10 +140,9 @@ func TestEveryPortKeepsStrangersOutAndTheTokenIsNeverShown(t *testing.T) {
 	p.write("go", "")
 	p.expectLines(run.expect(0).stdout.String(), "after 0", "before")
 	p.muster("backup", "saved")
-	saved, _ := os.ReadFile(p.path("saved"))
-	shown = append(shown, string(saved))
+	shown = append(shown, p.read("saved"))
 	for _, process := range append(p.processes[:], node, run) {
-		shown = append(shown, process.stdout.String()+process.stderr.String())
+		shown = append(shown, process.output())
 		if process != run && process.hasEnded() {
 			t.Errorf("garbage has ended %s", process)
 		}

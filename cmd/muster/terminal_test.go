@@ -1,34 +1,19 @@
 package main
 
 import (
-	"io"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"testing"
 	"unicode"
 	"unicode/utf8"
-
-	"golang.org/x/sys/unix"
 )
 
 // onTerminal returns what a command shows on a terminal of that width.
-func (r *rig) onTerminal(t *testing.T, columns uint16, args ...string) string {
-	user, terminal := pseudoTerminal(t)
-	if err := unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: 24, Col: columns}); err != nil {
-		t.Fatal(err)
-	}
-	cmd := exec.CommandContext(t.Context(), filepath.Join(binDir, "muster"), args...)
-	cmd.Env, cmd.Stdout = r.env, terminal
-	if err := cmd.Start(); err != nil {
-		t.Fatal(err)
-	}
-	terminal.Close()
-	shown, _ := io.ReadAll(user) // a terminal ends with an error
-	if err := cmd.Wait(); err != nil {
-		t.Fatalf("%q: %v", args, err)
-	}
-	return strings.ReplaceAll(string(shown), "\r\n", "\n")
+func (r *rig) onTerminal(columns uint16, args ...string) string {
+	term := r.newTerminal()
+	term.resize(24, columns)
+	term.run(args...).expect(0)
+	term.close()
+	return strings.ReplaceAll(term.shown.String(), "\r\n", "\n")
 }
 
 func TestATerminalGetsWhatFitsAndAPipeGetsPlainText(t *testing.T) {
@@ -39,7 +24,7 @@ func TestATerminalGetsWhatFitsAndAPipeGetsPlainText(t *testing.T) {
 	r.submit("--name", name, "--wait-for-nodes", "-N", "9", "true")
 	for line, whole := range map[string]string{"nodes": label, "jobs": name, "run --help": "", "--help": ""} {
 		args := strings.Fields(line)
-		shown, piped := r.onTerminal(t, 72, args...), r.muster(args...)
+		shown, piped := r.onTerminal(72, args...), r.muster(args...)
 		for row := range strings.SplitSeq(shown, "\n") {
 			if utf8.RuneCountInString(row) > 72 {
 				t.Errorf("%s shows a line that does not fit: %s", line, row)

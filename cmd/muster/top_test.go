@@ -3,15 +3,9 @@ package main
 import (
 	"errors"
 	"fmt"
-	"io"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/muster-gpu/muster/job"
 )
@@ -30,25 +24,18 @@ func TestTop(t *testing.T) {
 		t.Errorf("got %+v", view)
 	}
 
-	for way, quit := range map[string]func(user *os.File, top *os.Process){
-		"q":       func(user *os.File, _ *os.Process) { _, _ = user.WriteString("q") },
-		"Ctrl-C":  func(user *os.File, _ *os.Process) { _, _ = user.WriteString("\x03") },
-		"SIGTERM": func(_ *os.File, top *os.Process) { _ = top.Signal(syscall.SIGTERM) },
+	for way, quit := range map[string]func(*terminal, *process){
+		"q":       func(term *terminal, _ *process) { term.press("q") },
+		"Ctrl-C":  func(term *terminal, _ *process) { term.press("\x03") },
+		"SIGTERM": func(_ *terminal, top *process) { top.signal(syscall.SIGTERM) },
 	} {
-		user, terminal := pseudoTerminal(t)
-		var shown lockedBuffer
-		go func() { _, _ = io.Copy(&shown, user) }()
-		before, _ := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS)
-		top := exec.CommandContext(t.Context(), filepath.Join(binDir, "muster"), "top", "--interval", "1h")
-		top.Env, top.Stdin, top.Stdout, top.Stderr = r.with("TERM=xterm").env, terminal, terminal, terminal
-		top.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
-		if err := top.Start(); err != nil {
-			t.Fatal(err)
-		}
+		term := r.newTerminal()
+		before := term.modes()
+		top := term.run("top", "--interval", "1h")
 		for _, rows := range []uint16{30, 9} {
-			_ = unix.IoctlSetWinsize(int(terminal.Fd()), unix.TIOCSWINSZ, &unix.Winsize{Row: rows, Col: 80})
+			term.resize(rows, 80)
 			r.eventually(func() error {
-				frames := strings.Split(shown.String(), "\x1b[H")
+				frames := strings.Split(term.shown.String(), "\x1b[H")
 				if last := frames[len(frames)-1]; strings.Count(last, "\n") != int(rows)-1 || !strings.Contains(last, "second") {
 					return fmt.Errorf("in %d rows it shows %q", rows, last)
 				}
@@ -57,25 +44,25 @@ func TestTop(t *testing.T) {
 		}
 		awaitScreenBack := func() {
 			r.eventually(func() error {
-				if !strings.HasSuffix(shown.String(), "\x1b[?25h\x1b[?1049l") {
+				if !strings.HasSuffix(term.shown.String(), "\x1b[?25h\x1b[?1049l") {
 					return fmt.Errorf("with %s it has not given the screen back", way)
 				}
 				return nil
 			})
 		}
-		_, _ = user.WriteString("\x1a") // Ctrl-Z
+		term.press("\x1a") // Ctrl-Z
 		awaitScreenBack()
-		r.eventually(func() error {
-			if _ = top.Process.Signal(syscall.SIGCONT); !strings.Contains(shown.String(), "\x1b[?1049l\x1b[?1049h") {
+		r.eventually(func() error { // it may not have stopped yet
+			if top.signal(syscall.SIGCONT); !strings.Contains(term.shown.String(), "\x1b[?1049l\x1b[?1049h") {
 				return errors.New("it has not resumed")
 			}
 			return nil
 		})
-		quit(user, top.Process)
+		quit(term, top)
+		top.expect(0)
 		awaitScreenBack()
-		err := top.Wait()
-		if after, _ := unix.IoctlGetTermios(int(terminal.Fd()), unix.TCGETS); err != nil || *after != *before {
-			t.Errorf("after %s: %v, and the terminal went from %+v to %+v", way, err, before, after)
+		if after := term.modes(); after != before {
+			t.Errorf("after %s the terminal went from %+v to %+v", way, before, after)
 		}
 	}
 }
