@@ -1,57 +1,11 @@
 package arrayfile
 
 import (
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 	"testing"
 	"unicode/utf16"
 
 	"github.com/muster-gpu/muster/dtype"
 )
-
-// readAll saves content under name, and reads it back whole.
-func readAll(t testing.TB, name string, content []byte, options Options) (Header, []byte, error) {
-	t.Helper()
-	path := filepath.Join(t.TempDir(), name)
-	if err := os.WriteFile(path, content, 0o600); err != nil {
-		t.Fatal(err)
-	}
-	r, err := Open(path, options)
-	if err != nil {
-		return Header{}, nil, err
-	}
-	defer r.Close()
-	data := make([]byte, r.Bytes())
-	_, err = r.ReadAt(data, 0)
-	return r.Header, data, err
-}
-
-// show gives an array as its shape and then its elements.
-func show(h Header, data []byte) string {
-	text := []byte(h.Shape.String())
-	for element := range slices.Chunk(data, h.Type.Size()) {
-		text = AppendText(append(text, ' '), element, h.Type)
-	}
-	return string(text)
-}
-
-func expect(t *testing.T, name string, content []byte, options Options, want string) {
-	t.Helper()
-	header, data, err := readAll(t, name, content, options)
-	if cause, refused := strings.CutPrefix(want, "error: "); refused {
-		if err == nil {
-			t.Fatalf("read %s, want an error with %q", show(header, data), cause)
-		} else if !strings.Contains(err.Error(), cause) || !strings.Contains(err.Error(), name) {
-			t.Fatalf("got %q, want the file's name and %q", err, cause)
-		}
-	} else if err != nil {
-		t.Fatal(err)
-	} else if got := show(header, data); got != want {
-		t.Fatalf("got %s, want %s", got, want)
-	}
-}
 
 func inUTF16(text string) string {
 	encoded := []byte{0xff, 0xfe}

@@ -2,10 +2,13 @@ package blob_test
 
 import (
 	"bytes"
+	"context"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/blob/blobtest"
@@ -21,16 +24,16 @@ type cacheTest struct {
 }
 
 // open gives room for two blobs.
-func (c *cacheTest) open() {
+func (c *cacheTest) open(remote blob.Store) {
 	var err error
-	if c.cache, err = blob.OpenCache(c.dir, 2*blobSize, &c.remote); err != nil {
+	if c.cache, err = blob.OpenCache(c.dir, 2*blobSize, remote); err != nil {
 		c.Fatal(err)
 	}
 }
 
 func newCacheTest(t *testing.T) *cacheTest {
 	c := &cacheTest{T: t, dir: t.TempDir()}
-	c.open()
+	c.open(&c.remote)
 	return c
 }
 
@@ -59,21 +62,38 @@ func TestCacheKeepsTheRecentWithinItsLimit(t *testing.T) {
 	if files, _ := os.ReadDir(c.dir); len(files) != 2 {
 		t.Fatalf("the cache holds %d files", len(files))
 	}
-	c.open()
+	c.open(&c.remote)
 	c.get('a')
 	c.expectFetches(3)
 	c.get('b')
 	c.expectFetches(4)
 }
 
+// gatedStore answers no Get until the gate is closed.
+type gatedStore struct {
+	blob.Store
+	gate chan struct{}
+}
+
+func (s gatedStore) Get(ctx context.Context, digest blob.Digest) ([]byte, error) {
+	<-s.gate
+	return s.Store.Get(ctx, digest)
+}
+
 func TestCacheFetchesOnceForManyCallers(t *testing.T) {
-	c := newCacheTest(t)
-	var callers sync.WaitGroup
-	for range 16 {
-		callers.Go(func() { c.get('a') })
-	}
-	callers.Wait()
-	c.expectFetches(1)
+	synctest.Test(t, func(t *testing.T) {
+		c := &cacheTest{T: t, dir: t.TempDir()}
+		remote := gatedStore{&c.remote, make(chan struct{})}
+		c.open(remote)
+		var callers sync.WaitGroup
+		for range 16 {
+			callers.Go(func() { c.get('a') })
+		}
+		synctest.Wait()
+		close(remote.gate)
+		callers.Wait()
+		c.expectFetches(1)
+	})
 }
 
 func TestCacheOutlivesItsDisk(t *testing.T) {
@@ -88,7 +108,7 @@ func TestCacheOutlivesItsDisk(t *testing.T) {
 }
 
 func TestCacheRefusesPaths(t *testing.T) {
-	if _, err := newCacheTest(t).cache.Get(t.Context(), "../token"); err == nil {
-		t.Fatal("a path was taken for a digest")
+	if _, err := newCacheTest(t).cache.Get(t.Context(), "../token"); err == nil || !strings.Contains(err.Error(), "not the name of a blob") {
+		t.Fatalf("a path was taken for a digest: %v", err)
 	}
 }

@@ -66,8 +66,10 @@ var forged = map[string][]byte{
 
 func TestForgedMessagesAreRefused(t *testing.T) {
 	for name, data := range forged {
-		if check(data) == nil {
-			t.Errorf("%s passed", name)
+		// The decoder may have an error of its own, but only after the harm is done.
+		refusal := check(data)
+		if _, err := Unmarshal[[]sample](data); refusal == nil || err == nil || !strings.HasSuffix(err.Error(), refusal.Error()) {
+			t.Errorf("%s: the check says %v, and Unmarshal %v", name, refusal, err)
 		}
 	}
 }

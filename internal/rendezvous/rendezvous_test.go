@@ -6,6 +6,8 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"go.uber.org/goleak"
 	"golang.org/x/sys/unix"
@@ -14,6 +16,24 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 var twoNodes = []Place{{"a", CPU}, {"a", CPU}, {"b", CPU}}
+
+const patience = time.Minute
+
+func patient(t *testing.T) context.Context {
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	return ctx
+}
+
+func receive[T any](t *testing.T, from <-chan T) (value T, open bool) {
+	t.Helper()
+	select {
+	case value, open = <-from:
+	case <-time.After(patience):
+		t.Fatal("nothing came")
+	}
+	return value, open
+}
 
 func listen(t *testing.T, fault func(int, string)) *Local {
 	t.Helper()
@@ -27,7 +47,7 @@ func listen(t *testing.T, fault func(int, string)) *Local {
 
 func dial(t *testing.T, address string) *Session {
 	t.Helper()
-	session, err := Dial(WithAddress(t.Context(), address))
+	session, err := Dial(WithAddress(patient(t), address))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -39,11 +59,11 @@ func TestValuesCrossNodesAndStayInTheirSession(t *testing.T) {
 	local := listen(t, nil)
 	for _, value := range []string{"first", "second"} {
 		writer := dial(t, local.Address(0))
-		if err := writer.Put(t.Context(), "key", []byte(value)); err != nil {
+		if err := writer.Put(patient(t), "key", []byte(value)); err != nil {
 			t.Fatal(err)
 		}
 		for rank := 1; rank <= 2; rank++ {
-			got, err := dial(t, local.Address(rank)).Get(t.Context(), 0, "key")
+			got, err := dial(t, local.Address(rank)).Get(patient(t), 0, "key")
 			if err != nil || string(got) != value {
 				t.Errorf("rank %d got %q, %v; want %q", rank, got, err, value)
 			}
@@ -62,7 +82,7 @@ func TestANodeFetchesARemoteValueOnce(t *testing.T) {
 	}
 	defer server.Close()
 	for rank := range 2 {
-		if _, err := dial(t, server.Address(rank)).Get(t.Context(), 2, "key"); err != nil {
+		if _, err := dial(t, server.Address(rank)).Get(patient(t), 2, "key"); err != nil {
 			t.Fatal(err)
 		}
 	}
@@ -71,29 +91,44 @@ func TestANodeFetchesARemoteValueOnce(t *testing.T) {
 	}
 }
 
-func TestAnEndingReachesEveryRankAndEndsWaits(t *testing.T) {
+func TestAnEndingReachesEveryRankAndFailsItsGets(t *testing.T) {
 	local := listen(t, nil)
 	early := dial(t, local.Address(2))
 	local.RankEnded(0, "killed")
 	local.RankEnded(0, "again")
 	for _, session := range []*Session{early, dial(t, local.Address(1))} {
-		if got := <-session.Endings(); got != (Ending{0, "killed"}) {
+		if got, _ := receive(t, session.Endings()); got != (Ending{0, "killed"}) {
 			t.Errorf("rank %d heard %+v", session.Rank, got)
 		}
-		if _, err := session.Get(t.Context(), 0, "key"); err == nil || !strings.Contains(err.Error(), "rank 0 ended") {
+		if _, err := session.Get(patient(t), 0, "key"); err == nil || !strings.Contains(err.Error(), "rank 0 ended") {
 			t.Errorf("rank %d: Get gave %v", session.Rank, err)
 		}
 	}
 	local.Close()
-	if ending, open := <-early.Endings(); open {
+	if ending, open := receive(t, early.Endings()); open {
 		t.Errorf("after Close came %+v", ending)
 	}
+}
+
+func TestAnEndingEndsAWaitThatIsUnderWay(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		b, failure := newBoard(), make(chan error)
+		go func() {
+			_, err := b.get(patient(t), boardKey{0, "key"})
+			failure <- err
+		}()
+		synctest.Wait()
+		b.end(Ending{0, "killed"})
+		if err := <-failure; err == nil || !strings.Contains(err.Error(), "rank 0 ended") {
+			t.Errorf("got %v", err)
+		}
+	})
 }
 
 func TestMemoryIsSharedWithinANodeOnly(t *testing.T) {
 	local := listen(t, nil)
 	for rank, want := range []byte{0, 7, 0} {
-		data, err := dial(t, local.Address(rank)).Map(t.Context(), "key", 4096, 2)
+		data, err := dial(t, local.Address(rank)).Map(patient(t), "key", 4096, 2)
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -112,20 +147,20 @@ func TestFaultAndBalanceReachTheNode(t *testing.T) {
 	local := listen(t, func(_ int, message string) { faults <- message })
 	session := dial(t, local.Address(1))
 	*session.Balance() = 42
-	if err := session.Fault(t.Context(), "disagreed"); err != nil {
+	if err := session.Fault(patient(t), "disagreed"); err != nil {
 		t.Fatal(err)
 	}
-	if got := <-faults; got != "disagreed" || local.Balance() != 42 {
+	if got, _ := receive(t, faults); got != "disagreed" || local.Balance() != 42 {
 		t.Errorf("fault %q, balance %d", got, local.Balance())
 	}
 }
 
 func TestDialExplainsABadAddress(t *testing.T) {
 	t.Setenv(EnvAddress, "")
-	if _, err := Dial(t.Context()); !errors.Is(err, ErrNoJob) {
+	if _, err := Dial(patient(t)); !errors.Is(err, ErrNoJob) {
 		t.Errorf("with no address: %v", err)
 	}
-	_, err := Dial(WithAddress(t.Context(), listen(t, nil).server(0).Address(2)))
+	_, err := Dial(WithAddress(patient(t), listen(t, nil).server(0).Address(2)))
 	if err == nil || !strings.Contains(err.Error(), "not on this node") {
 		t.Errorf("as another node's rank: %v", err)
 	}

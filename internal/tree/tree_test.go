@@ -126,8 +126,13 @@ func TestPastTheLimitTheLargestFoldersAreNamed(t *testing.T) {
 
 func TestLinksThatCouldLeadOutAreSkipped(t *testing.T) {
 	listing, err := Scan(makeDir(t, map[string]string{"a": "->/etc", "b": "->../x", "sub/c": "->../..", "here": "->.", "d": "->here/.."}), Options{})
-	if must(t, err); len(listing.Skipped) != 4 {
-		t.Errorf("skipped %v", listing.Skipped)
+	must(t, err)
+	var kept []string
+	for _, e := range listing.entries {
+		kept = append(kept, e.Path)
+	}
+	if len(listing.Skipped) != 4 || !slices.Equal(kept, []string{"here", "sub"}) {
+		t.Errorf("kept %q, and skipped %v", kept, listing.Skipped)
 	}
 }
 

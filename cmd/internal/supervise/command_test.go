@@ -150,3 +150,14 @@ func BenchmarkLaunch(b *testing.B) {
 		}
 	}
 }
+
+func TestMoreRanksThanOnePacketOfDescriptors(t *testing.T) {
+	processes := make([]Process, filesPerPacket/filesPerRank+2)
+	for i := range processes {
+		processes[i] = shell(i, fmt.Sprint("echo ", i))
+	}
+	a := run(t, processes...)
+	for i := range processes {
+		a.wantOutput(i, fmt.Sprintln(i))
+	}
+}

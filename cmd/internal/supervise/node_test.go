@@ -12,6 +12,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -56,8 +57,14 @@ func startNode(t *testing.T, script string) (*os.Process, *bufio.Reader) {
 	node.Args[0] = nodeName
 	node.Env = append(os.Environ(), "MUSTER_TOKEN=secret", "KEPT=yes", "GORACE=atexit_sleep_ms=0")
 	node.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
-	stdout, err := node.StdoutPipe()
+	stdout, writer, err := os.Pipe()
 	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { stdout.Close() })
+	defer writer.Close()
+	node.Stdout = writer
+	if err := stdout.SetReadDeadline(time.Now().Add(patience)); err != nil {
 		t.Fatal(err)
 	}
 	if err := node.Start(); err != nil {
@@ -86,8 +93,8 @@ func TestRanksInheritNothing(t *testing.T) {
 		`grep -zE '^(MUSTER_TOKEN|KEPT)=' /proc/$PPID/environ`: "KEPT=yes\x00",
 	} {
 		_, stdout := startNode(t, script)
-		if got, _ := io.ReadAll(stdout); string(got) != want {
-			t.Errorf("%s printed %q, want %q", script, got, want)
+		if got, err := io.ReadAll(stdout); err != nil || string(got) != want {
+			t.Errorf("%s printed %q, %v; want %q", script, got, err, want)
 		}
 	}
 }
@@ -99,8 +106,8 @@ func TestCtrlCReachesOnlyTheNode(t *testing.T) {
 	if err := syscall.Kill(-node.Pid, syscall.SIGINT); err != nil {
 		t.Fatal(err)
 	}
-	if got, _ := io.ReadAll(stdout); string(got) != "killed by SIGUSR2" {
-		t.Errorf("the rank was %q, and not by the node's own signal", got)
+	if got, err := io.ReadAll(stdout); err != nil || string(got) != "killed by SIGUSR2" {
+		t.Errorf("the rank was %q, and not by the node's own signal: %v", got, err)
 	}
 }
 
@@ -109,7 +116,7 @@ func TestNothingSurvivesTheNode(t *testing.T) {
 	for name, prelude := range map[string]string{"running supervisor": "", "stopped supervisor": "; kill -STOP $PPID"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			node, stdout := startNode(t, "echo $PPID; "+family+"; read _"+prelude+"; "+idle)
+			node, stdout := startNode(t, "echo $PPID; "+family+prelude+"; "+idle)
 			pids := pidsIn(readThrough(t, stdout, "ready"))
 			if len(pids) != familySize+1 {
 				t.Fatalf("got the pids %v", pids)

@@ -31,17 +31,9 @@ func TestASupervisorIsReusedOnlyAfterSuccess(t *testing.T) {
 		t.Fatal(err)
 	}
 	eventually(t, "the idle supervisor is dead", func() bool { return !isAlive(killed) })
-	last, idle := supervisorOf("true")
+	last, kept := supervisorOf("true")
 	last.wantExit(0, 0, "")
-	if pool.Close(); isAlive(idle) {
+	if pool.Close(); isAlive(kept) {
 		t.Error("an idle supervisor outlived its pool")
 	}
-}
-
-func TestMoreRanksThanOnePacketOfDescriptors(t *testing.T) {
-	processes := make([]Process, filesPerPacket/filesPerRank+2)
-	for i := range processes {
-		processes[i] = shell(i, "echo out")
-	}
-	run(t, processes...).wantOutput(len(processes)-1, "out\n")
 }

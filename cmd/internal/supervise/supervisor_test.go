@@ -3,7 +3,6 @@ package supervise
 import (
 	"fmt"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -158,7 +157,7 @@ func TestTheGraceIsNotShortened(t *testing.T) {
 			select {
 			case <-a.done:
 				t.Fatal("the attempt ended within its grace")
-			case <-time.After(linger * 3 / 2):
+			case <-time.After(linger * 3 / 2): // by when leftovers would have been killed
 			}
 			_ = release()
 			a.finish()
@@ -208,7 +207,7 @@ func TestEndingAtAnyMomentGivesEachRankOneExit(t *testing.T) {
 		for delay := range 4 {
 			t.Log(name, delay)
 			a := start(t, 0, shell(0, idle), shell(1, idle), shell(2, idle))
-			time.Sleep(time.Duration(delay) * time.Millisecond)
+			time.Sleep(time.Duration(delay) * time.Millisecond) // each meets the launch at another stage
 			ending.end(a)
 			_ = a.end()
 			for number := range 3 {
@@ -221,31 +220,4 @@ func TestEndingAtAnyMomentGivesEachRankOneExit(t *testing.T) {
 			}
 		}
 	}
-}
-
-func TestAllOutputArrives(t *testing.T) {
-	t.Parallel()
-	want, err := exec.Command("seq", "300000").Output()
-	if err != nil {
-		t.Fatal(err)
-	}
-	a := run(t, shell(0, "seq 300000; printf end"), shell(1, "seq 300000 >&2"))
-	a.wantOutput(0, string(want)+"end")
-	if got := a.text(1, rank.Stderr); got != string(want) {
-		t.Errorf("stderr has %d bytes of %d", len(got), len(want))
-	}
-}
-
-func TestAPipeHeldOutsideTheJobDelaysNothing(t *testing.T) {
-	t.Parallel()
-	a := &attempt{t: t, output: map[[2]int][]byte{}}
-	out, writers, err := newOutput(0, a)
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer writers[0].Close()
-	defer writers[1].Close()
-	fmt.Fprint(writers[0], "last words")
-	out.finish()
-	a.wantOutput(0, "last words")
 }
