@@ -36,6 +36,7 @@ func findChromium(t *testing.T) string {
 
 func (r *rig) startBrowser(chromium string) browser {
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(chromium), chromedp.DisableGPU, chromedp.WindowSize(1360, 900),
+		chromedp.WSURLReadTimeout(patience),
 		chromedp.Flag("disable-quic", true), chromedp.Flag("disable-component-update", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"), chromedp.Flag("no-sandbox", os.Geteuid() == 0))
 	ctx, stopAllocator := chromedp.NewExecAllocator(context.Background(), options...)
@@ -148,6 +149,11 @@ func TestThePageInABrowser(t *testing.T) {
 	perform(b, chromedp.EmulateViewport(1360, 900))
 	perform(b, chromedp.SendKeys(chromedp.CSS(".search"), "nothing"))
 	b.sees("main", "No job matches")
+	b.click(`#bar a[href="#/jobs"]`)
+	b.sees("tbody", markup)
+	if words := b.evaluate("document.querySelector('.search').value"); words != "" {
+		t.Errorf("every job is listed, and the search box holds %q", words)
+	}
 
 	b.evaluate(fmt.Sprintf("location.hash = '#/jobs/%s'", r.submit("sh", "-c", "seq 100; exec sleep 1000")))
 	b.sees("#log > :last-child", "100")
@@ -159,6 +165,10 @@ func TestThePageInABrowser(t *testing.T) {
 	}
 	r.startCoordinator()
 	b.sees(".pulse", "live")
+	// With the page's long timers cut short, a quiet log looks like one whose network has gone.
+	b.evaluate(`(later => window.setTimeout = (f, ms) => later(f, ms > 30000 ? 500 : ms))(setTimeout.bind(window))`)
+	b.evaluate(`document.dispatchEvent(new Event('visibilitychange'))`)
+	b.sees("#log .lost", "fallen silent")
 	if problems := b.evaluate("problems"); problems != "" {
 		t.Errorf("the page had these problems: %s", problems)
 	}
@@ -188,4 +198,6 @@ func (b browser) expectASessionForEachPrefix() {
 	b.sees("main", "Nodes ready")
 	perform(b, chromedp.Navigate(proxy.URL+"/two/"))
 	b.sees("#login", "muster dashboard")
+	b.evaluate(`(localStorage.setItem('muster.session /two/', 'expired'), dispatchEvent(new Event('storage')))`)
+	b.sees("#login", "the session has ended")
 }

@@ -3,7 +3,7 @@
 
 const sessionKey = 'muster.session ' + location.pathname;
 
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(status, message) {
     super(message);
     this.status = status;
@@ -35,15 +35,29 @@ export async function post(path, body = {}) {
   return (await request(path, {method: 'POST', body: JSON.stringify(body), signal: patience()})).json();
 }
 
+// A quiet stream has a heartbeat every 15 s. One whose network has gone never ends by itself.
+const longestSilence = 45000;
+
 // stream yields the lines of JSON that have arrived together.
 export async function* stream(path, params, signal) {
-  const reader = (await request(path + search(params), {signal})).body.pipeThrough(new TextDecoderStream()).getReader();
-  for (let rest = ''; ;) {
-    const {value, done} = await reader.read();
-    if (done) return;
-    const lines = (rest + value).split('\n');
-    rest = lines.pop();
-    yield lines.map(line => JSON.parse(line));
+  const hangUp = new AbortController();
+  const watch = () => setTimeout(() => hangUp.abort(new Refusal(0, 'the server has fallen silent')), longestSilence);
+  let timer = watch();
+  try {
+    const response = await request(path + search(params), {signal: AbortSignal.any([signal, hangUp.signal])});
+    const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+    for (let rest = ''; ;) {
+      const {value, done} = await reader.read();
+      if (done) return;
+      clearTimeout(timer);
+      timer = watch();
+      const lines = (rest + value).split('\n');
+      rest = lines.pop();
+      yield lines.map(line => JSON.parse(line));
+    }
+  } finally {
+    clearTimeout(timer);
+    hangUp.abort();
   }
 }
 

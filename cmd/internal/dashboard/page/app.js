@@ -76,16 +76,17 @@ async function refresh() {
     [data, loaded, failure] = [answer, Date.now(), undefined];
   } catch (error) {
     if (mine !== round) return;
-    if (error.status === 401) return leave();
+    if (error.status === 401) return leave(new Error('the session has ended'));
     failure = error;
   }
-  draw();
   // A large cluster is asked less often.
   const pause = Math.min(Math.max(interval, 5 * (performance.now() - start)), 5 * interval);
   timer = setTimeout(() => document.hidden || refresh(), pause);
+  draw(); // last, so that an answer which cannot be drawn does not end the updates
 }
 
-function leave() {
+function leave(why) {
+  loginFailure = why;
   logOut();
   refresh();
 }
@@ -108,7 +109,7 @@ function bar(offline) {
     view && h('span.pulse', {'data-state': offline ? 'lost' : 'ready'}, offline ? 'offline' : 'live'),
     h('button.quiet', {onclick: switchTheme, title: 'Light or dark', 'aria-label': 'Light or dark'},
       h('svg', {viewBox: '0 0 16 16'}, h('path', {d: 'M8 1a7 7 0 1 0 0 14A7 7 0 0 0 8 1zm0 1.4v11.2a5.6 5.6 0 0 1 0-11.2z', 'fill-rule': 'evenodd'}))),
-    app.session && h('button.quiet', {id: 'logout', onclick: leave, title: `Muster ${app.session.version}`}, h('bdi.who', app.session.user), 'Log out'),
+    app.session && h('button.quiet', {id: 'logout', onclick: () => leave(), title: `Muster ${app.session.version}`}, h('bdi.who', app.session.user), 'Log out'),
   ];
 }
 

@@ -10,6 +10,9 @@ function drawing(svg) {
   return h('div', {key: svg, mount: place => place.append(new DOMParser().parseFromString(plots.createHTML(svg), 'image/svg+xml').documentElement)});
 }
 
+// A report that cannot be read costs only its own card.
+export const getReport = id => get(jobPath(id) + '/report').catch(failure => ({failure}));
+
 export function reportCard(id, title, {failure, report, findings, figures}) {
   if (failure) return card(title, null, empty(failure.message));
   return card(title, [plural(report.ranks, 'rank'), report.nodes?.length && plural(report.nodes.length, 'node'), report.path].filter(Boolean).join(' · '),
@@ -25,7 +28,7 @@ export function benchmarks(app) {
       const page = await get('jobs', {kind: 'bench', state: 'succeeded', limit: 100});
       const id = app.params.job ?? page.jobs[0]?.id;
       if (id && (id !== shown.id || shown.report.failure)) {
-        shown = {id, report: await get(jobPath(id) + '/report').catch(failure => ({failure}))};
+        shown = {id, report: await getReport(id)};
       }
       return {page, ...shown};
     },

@@ -8,6 +8,7 @@ export async function getNodes() {
   return (await get('nodes')).nodes.sort((a, b) => naturally(a.name, b.name));
 }
 
+export const nodeStates = ['ready', 'draining', 'lost', 'left'];
 export const isPresent = node => node.state === 'ready' || node.state === 'draining';
 export const gpusOf = node => node.devices.filter(device => device.kind === 'gpu');
 export const hostOf = node => node.devices.find(device => device.kind === 'cpu');

@@ -4,7 +4,7 @@ import {h, render} from './dom.js';
 export function confirm({title, text, fields, verb, danger, act}) {
   const dialog = document.getElementById('dialog'), key = {};
   const show = (busy, failure) => render(dialog, h('form', {key, onsubmit},
-    h('h2', title), h('p', text), h('.fields', fields),
+    h('h2', {id: 'dialog-title'}, title), h('p', text), h('.fields', fields),
     failure && h('p.failure', {role: 'alert'}, failure.message),
     h('.actions',
       h('button', {type: 'button', onclick: () => dialog.close()}, 'Back'),

@@ -67,6 +67,9 @@ function setProp(node, name, value, old) {
     }
   } else if (name.startsWith('on')) {
     node[name] = value;
+  } else if (name === 'value' && node instanceof HTMLInputElement) {
+    // Once a field has been typed in, it ignores the attribute. While it has the focus, it is ahead of us.
+    if (node !== document.activeElement) node.value = value ?? '';
   } else if (value === false || value == null) {
     node.removeAttribute(name);
   } else {

@@ -1,5 +1,5 @@
 import {get, jobPath, post} from './api.js';
-import {reportCard} from './bench.js';
+import {getReport, reportCard} from './bench.js';
 import {confirm} from './dialog.js';
 import {h} from './dom.js';
 import {between, bytes, clock, count, duration, plural, sum} from './format.js';
@@ -19,7 +19,7 @@ export function jobDetail(app, id) {
     async load() {
       const {now, job} = await get(jobPath(id));
       if (job.kind === 'bench' && job.state === 'succeeded' && !job.array && !report?.figures) {
-        report = await get(jobPath(id) + '/report').catch(failure => ({failure}));
+        report = await getReport(id);
       }
       return {now, job, page: job.array && await elements.load()};
     },

@@ -40,7 +40,7 @@ export class LogPane {
     }}, h('option', {value: ''}, `All ${name}s`), Array.from({length: n}, (_, i) => h('option', {value: i}, `${name} ${i}`)));
     this.#ranks = Math.max(this.#ranks, job.ranks.length);
     return card('Log', [choose('attempt', job.attempt + 1), choose('rank', this.#ranks)],
-      h('.log', {id: 'log', tabindex: 0, 'data-plain': this.#ranks <= 1 && !job.array, mount: pane => {
+      h('.log', {id: 'log', tabindex: 0, role: 'region', 'aria-label': 'Log', 'data-plain': this.#ranks <= 1 && !job.array, mount: pane => {
         this.#pane = pane;
         this.#follow();
       }}));
@@ -119,6 +119,9 @@ export class LogPane {
     if (pane.childElementCount > mostLines) {
       for (let surplus = pane.childElementCount - mostLines; surplus >= 0; surplus--) pane.firstChild.remove();
       pane.prepend(this.#remark(`only the last lines are shown; muster logs ${this.#id} has them all`));
+      for (const [source, line] of this.#open) {
+        if (!line.element.isConnected) this.#open.delete(source);
+      }
     }
   }
 

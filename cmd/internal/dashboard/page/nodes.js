@@ -1,5 +1,5 @@
 import {get, nodePath, post, search} from './api.js';
-import {busyOf, gauges, getNodes, gpusOf, hardware, hostOf, isPresent, meanBusy, needsAttention, trouble} from './devices.js';
+import {busyOf, gauges, getNodes, gpusOf, hardware, hostOf, isPresent, meanBusy, needsAttention, nodeStates, trouble} from './devices.js';
 import {confirm} from './dialog.js';
 import {h} from './dom.js';
 import {bytes, count, sum} from './format.js';
@@ -15,7 +15,7 @@ export function nodeList(app) {
       const {state = '', search: words = ''} = app.params;
       const found = nodes.filter(node => [node.name, node.address, hardware(node), ...labelsOf(node)].join(' ').toLowerCase().includes(words.toLowerCase()));
       const inState = wanted => found.filter(node => !wanted || (wanted === 'troubled' ? needsAttention(node) : node.state === wanted));
-      const choices = ['', 'ready', 'draining', 'lost', 'left', 'troubled'].map(choice => [choice, choice || 'all', inState(choice).length]);
+      const choices = ['', ...nodeStates, 'troubled'].map(choice => [choice, choice || 'all', inState(choice).length]);
       return [
         heading('Nodes', chips(choices, state, choice => '#/nodes' + search({search: words, state: choice})),
           searchBox('Name, model or label', words, text => app.replaceParams({state, search: text}))),

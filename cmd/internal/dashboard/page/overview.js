@@ -1,15 +1,14 @@
 import {get, nodePath} from './api.js';
-import {gauges, getNodes, gpusOf, hardware, hostOf, isHeld, isPresent, legend, meanBusy, needsAttention, trouble} from './devices.js';
+import {gauges, getNodes, gpusOf, hardware, hostOf, isHeld, isPresent, legend, meanBusy, needsAttention, nodeStates, trouble} from './devices.js';
 import {h} from './dom.js';
 import {bytes, count, percent, plural, sum} from './format.js';
-import {badge, bar, card, empty, jobTable, memoryMeter, meter, nodeLink, table} from './parts.js';
+import {badge, bar, card, empty, jobTable, memoryMeter, meter, nodeLink, stack, table} from './parts.js';
 
 const shortList = 8;
 const trendLength = 120;
-const trend = []; // how busy the cluster has been while this view was open
 
 export function overview() {
-  trend.length = 0;
+  const trend = []; // how busy the cluster has been while this view was open
   return {
     title: 'Overview',
     async load() {
@@ -17,7 +16,7 @@ export function overview() {
       const present = nodes.filter(isPresent), gpus = present.flatMap(gpusOf);
       const busy = meanBusy(gpus.length ? gpus : present.map(hostOf));
       if (busy != null && trend.push(busy) > trendLength) trend.shift();
-      return {nodes, present, gpus, busy, running, queued};
+      return {nodes, present, gpus, busy, trend, running, queued};
     },
     render: data => [
       tiles(data),
@@ -34,24 +33,23 @@ function tile(label, value, unit, picture, foot) {
   return h('.tile.card', h('h2', label), h('.figure', value, h('small', unit)), h('.picture', picture), h('p', foot));
 }
 
-function tiles({nodes, present, gpus, busy, running: {counts}}) {
+function tiles({nodes, present, gpus, busy, trend, running: {counts}}) {
   const devices = gpus.length ? gpus : present.map(hostOf).filter(Boolean);
   const [held, all] = gpus.length ? [gpus.filter(isHeld).length, gpus.length] : [sum(present, n => n.cpus_reserved), sum(present, n => n.cpus)];
-  const states = ['ready', 'draining', 'lost', 'left'].map(state => [state, nodes.filter(node => node.state === state).length]);
-  const stack = parts => h('.stack', parts.map(([state, n]) => n > 0 && h('i', {'data-state': state, vars: {part: String(n)}})));
+  const states = nodeStates.map(state => [state, nodes.filter(node => node.state === state).length]);
   const watts = sum(gpus, gpu => gpu.load?.power_watts ?? 0);
   return h('.tiles',
     tile('Nodes ready', count(states[0][1]), `of ${count(nodes.length)}`, stack(states),
       states.slice(1).filter(([, n]) => n).map(([state, n]) => `${n} ${state}`).join(' · ') || 'none drained or lost'),
     tile(gpus.length ? 'GPUs held' : 'CPU slots held', count(held), `of ${count(all)}`, bar(held, all),
       `${bytes(sum(devices, d => d.memory_reserved))} of ${bytes(sum(devices, d => d.memory_budget))} reserved`),
-    tile(gpus.length ? 'GPUs busy' : 'CPUs busy', percent(busy), '', sparkline(),
+    tile(gpus.length ? 'GPUs busy' : 'CPUs busy', percent(busy), '', sparkline(trend),
       `${bytes(sum(devices, d => d.load?.memory_used ?? 0))} in use` + (watts ? ` · ${(watts / 1000).toFixed(1)} kW` : '')),
     tile('Jobs running', count(counts.running), `and ${count(counts.queued)} queued`, stack([['running', counts.running], ['queued', counts.queued]]),
       `${count(counts.succeeded)} succeeded · ${count(counts.failed)} failed`));
 }
 
-function sparkline() {
+function sparkline(trend) {
   const values = trend.length === 1 ? [trend[0], trend[0]] : trend;
   const line = values.map((busy, i) => `${i ? 'L' : 'M'}${(100 * i / (values.length - 1)).toFixed(1)} ${(100 - busy).toFixed(1)}`).join('');
   return line && h('svg.sparkline', {viewBox: '0 0 100 100', preserveAspectRatio: 'none', 'aria-hidden': 'true'},

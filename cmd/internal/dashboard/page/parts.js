@@ -8,7 +8,7 @@ export const jobLink = (id, ...label) => h('a', {href: '#/' + jobPath(id)}, labe
 export const nodeLink = name => h('a', {href: '#/' + nodePath(name)}, name);
 export const badge = state => h('span.badge', {'data-state': state}, state);
 export const empty = (...words) => h('p.empty', words);
-export const dash = h('span.faint', '–');
+const dash = h('span.faint', '–');
 export const joined = (items, separator) => items.flatMap((item, i) => i ? [separator, item] : [item]);
 
 export function card(title, aside, ...body) {
@@ -54,11 +54,9 @@ export function searchBox(placeholder, value, changed) {
 
 export const stateNames = ['running', 'queued', 'succeeded', 'failed', 'cancelled'];
 
-export function arrayBar(array) {
-  return h('.stack', ['succeeded', 'failed', 'cancelled', 'running', 'queued'].map(state =>
-    array[state] > 0 && h('i', {'data-state': state, vars: {part: String(array[state])}})));
-}
-
+// stack takes pairs of a state and how many are in it.
+export const stack = parts => h('.stack', parts.map(([state, n]) => n > 0 && h('i', {'data-state': state, vars: {part: String(n)}})));
+export const arrayBar = array => stack(['succeeded', 'failed', 'cancelled', 'running', 'queued'].map(state => [state, array[state]]));
 export const arrayCounts = array => stateNames.filter(state => array[state]).map(state => `${count(array[state])} ${state}`).join(', ');
 
 function size(job) {
@@ -68,7 +66,7 @@ function size(job) {
 }
 
 // jobColumns are those of every list of jobs, by name. Times are by the coordinator's clock, which now is.
-export function jobColumns(now) {
+function jobColumns(now) {
   const reason = job => [job.array && arrayCounts(job.array), job.reason].filter(Boolean).join('; ');
   return {
     job: ['Job', 'name', job => jobLink(job.id, h('span.id', job.id), h('bdi', {title: job.name}, job.name))],
