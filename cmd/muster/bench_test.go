@@ -46,8 +46,9 @@ func (r *rig) expectLinks(backend string, nodes []string, args ...string) {
 	r.t.Helper()
 	report := decode[job.BenchReport](r, append([]string{"bench", "links", "-e", "64K", "-n", "1"}, args...)...)
 	if err := report.Validate(); err != nil || report.Backend != backend || report.Ranks != len(nodes) || !slices.Equal(report.Nodes, nodes) {
-		r.t.Errorf("got %+v: %v", report, err)
+		r.t.Fatalf("got %+v: %v", report, err)
 	}
+	r.t.Logf("through %s: %+v", report.Path, *report.Links)
 }
 
 func TestLinksGoThroughNCCLOnStandIns(t *testing.T) {

@@ -2,8 +2,9 @@ package main
 
 import (
 	"encoding/json"
-	"fmt"
+	"errors"
 	"os"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -60,15 +61,32 @@ func TestMetricsAndLogs(t *testing.T) {
 	}
 }
 
+// A sandbox or a cheaper GPU may keep a figure from NVML, and then nvidia-smi has none either.
 func TestARealGPUReportsItsLoad(t *testing.T) {
 	r, gpu := newGPURig(t)
 	r.startCoordinator()
 	r.startNode("a", "--gpus", gpu.UUID)
-	r.eventually(func() error {
-		load := decode[[]job.Node](r, "nodes")[0].Devices[0].Load
-		if load == nil || load.Busy == nil || *load.Busy > 100 || load.MemoryTotal != gpu.Memory || load.Temperature == nil || *load.Temperature > 120 {
-			return fmt.Errorf("the load of %+v is %+v", gpu, load)
+	var devices []job.Device
+	r.eventually(func() error { // the host is measured together with its GPUs
+		if devices = decode[[]job.Node](r, "nodes")[0].Devices; devices[1].Load == nil {
+			return errors.New("the node has measured nothing")
 		}
 		return nil
 	})
+	load := devices[0].Load
+	shown, _ := json.Marshal(load)
+	t.Logf("the load is %s", shown)
+	if load == nil || load.MemoryTotal != gpu.Memory || load.MemoryUsed > load.MemoryTotal {
+		t.Fatalf("that does not suit %+v", gpu)
+	}
+	for query, figure := range map[string]struct {
+		value       *int
+		least, most int
+	}{"utilization.gpu": {load.Busy, 0, 100}, "temperature.gpu": {load.Temperature, 1, 120}, "power.draw": {load.Power, 1, 3000}} {
+		theirs := strings.TrimSpace(r.shell("nvidia-smi --format=csv,noheader,nounits --id=" + gpu.UUID + " --query-gpu=" + query))
+		_, unknown := strconv.ParseFloat(theirs, 64)
+		if ours := figure.value; ours == nil && unknown == nil || ours != nil && (*ours < figure.least || *ours > figure.most) {
+			t.Errorf("%s is missing or implausible; nvidia-smi says %s", query, theirs)
+		}
+	}
 }
