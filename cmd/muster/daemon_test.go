@@ -2,6 +2,7 @@ package main
 
 import (
 	"net"
+	"net/netip"
 	"os"
 	"regexp"
 	"slices"
@@ -48,17 +49,19 @@ func TestAWrongTokenIsRefused(t *testing.T) {
 func TestATakenPortIsNamed(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t)
-	taken, err := net.Listen("tcp", "127.0.0.1:0")
+	// The port before it must be free, which the kernel's own choice would not promise.
+	first := netip.MustParseAddrPort(freeLoopbackAddr())
+	port := strconv.Itoa(int(first.Port()) + 1)
+	taken, err := net.Listen("tcp", "127.0.0.1:"+port)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer taken.Close()
-	port := taken.Addr().(*net.TCPAddr).Port
 	for _, args := range [][]string{
-		{"coordinator", "--listen", "127.0.0.1:" + strconv.Itoa(port-1)}, // NATS
+		{"coordinator", "--listen", first.String()}, // NATS takes the next port
 		{"node", "--join", r.addr, "--listen", taken.Addr().String()},
 	} {
-		r.start("muster", args...).expect(job.ExitOther, strconv.Itoa(port), "in use")
+		r.start("muster", args...).expect(job.ExitOther, port, "in use")
 	}
 	r.fails(job.ExitOther, "in use", "coordinator", "--listen", r.addr)
 }

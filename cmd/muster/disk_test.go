@@ -91,8 +91,11 @@ func TestACoordinatorOnAFullDisk(t *testing.T) {
 	r.muster("run", "true")
 	r.write("go", "")
 	lines := strings.Fields(talker.expect(0).stdout.String())
-	for i, line := range lines {
-		if want := strconv.Itoa(i + 1); line != want && (line != "end" || i != len(lines)-1) {
+	if last := lines[len(lines)-1]; last != "end" {
+		t.Fatalf("the output stops at line %s", last)
+	}
+	for i, line := range lines[:len(lines)-1] {
+		if want := strconv.Itoa(i + 1); line != want {
 			t.Fatalf("line %s is %q", want, line)
 		}
 	}

@@ -34,6 +34,11 @@ func TestRanksInheritTheSubmittersEnvironmentButNoSecretIsKept(t *testing.T) {
 	const secret = "an-api-key-that-must-be-erased"
 	user := r.with("API_KEY="+secret, "OTHER=1", "CUDA_VISIBLE_DEVICES=3", "SSH_AUTH_SOCK=/gone", "RANK=9")
 	const script = `echo ${API_KEY-unset} ${OTHER-unset} ${EXTRA-unset} ${MUSTER_TOKEN-unset} "'$CUDA_VISIBLE_DEVICES'" ${SSH_AUTH_SOCK-unset} $RANK >seen`
+	queued := user.submit("--wait-for-nodes", "-N", "2", "true")
+	if r.coordinatorHolds(secret) == "" {
+		t.Fatal("a queued job's environment is not found on disk, so its absence would prove nothing")
+	}
+	r.muster("cancel", queued)
 	for flags, want := range map[string]string{
 		"-e EXTRA=x":             secret + " 1 x unset '' unset 0",
 		"--export none -e OTHER": "unset 1 unset unset '' unset 0",
@@ -44,13 +49,22 @@ func TestRanksInheritTheSubmittersEnvironmentButNoSecretIsKept(t *testing.T) {
 		}
 	}
 	r.eventually(func() error {
-		return filepath.WalkDir(r.path("coordinator"), func(path string, _ fs.DirEntry, err error) error {
-			if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(secret)) {
-				return fmt.Errorf("%s still holds the value", path)
-			}
-			return err
-		})
+		if path := r.coordinatorHolds(secret); path != "" {
+			return fmt.Errorf("%s still holds the value", path)
+		}
+		return nil
 	})
+}
+
+// coordinatorHolds returns a file of the coordinator's that has the text, if there is one.
+func (r *rig) coordinatorHolds(text string) (file string) {
+	_ = filepath.WalkDir(r.path("coordinator"), func(path string, _ fs.DirEntry, _ error) error { // files come and go
+		if data, _ := os.ReadFile(path); bytes.Contains(data, []byte(text)) {
+			file = path
+		}
+		return nil
+	})
+	return file
 }
 
 func TestArgumentsArriveByteForByte(t *testing.T) {
