@@ -100,7 +100,7 @@ func (c *communicator) openPaths(ctx context.Context) (err error) {
 	}
 	c.gpu, err = gpu.New(ctx, gpu.Config{
 		Name: fmt.Sprintf("%s %d %d %s", session.Gang.JobID, session.Gang.Attempt, session.Join, c.name),
-		Rank: c.rank, Places: places, InWorker: session.Gang.InWorker,
+		Rank: c.rank, Places: places, InWorker: session.Gang.InWorker, Recover: session.Gang.Recover,
 		Policy: &idle.Policy{Health: c.audit, Crowded: c.member.crowded, OnGPU: true},
 		Audit:  c.audit, Host: c.host, Device: c.member.wholeDevice,
 		Put: func(ctx context.Context, key string, value []byte) error {

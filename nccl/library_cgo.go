@@ -11,6 +11,15 @@ package nccl
 
 typedef struct { char bytes[128]; } unique_id;
 
+// ncclConfig_t as version 2.14 has it. Later ones know it by that number, and take defaults for the rest.
+typedef struct {
+	size_t size;
+	unsigned magic, version;
+	int blocking;
+} config;
+
+enum { IN_PROGRESS = 7 };
+
 // Handles and device addresses are integers here, since they are not Go's to follow.
 typedef uintptr_t word;
 
@@ -21,6 +30,7 @@ struct {
 	const char *(*ncclGetLastError)(word);
 	int (*ncclGetUniqueId)(unique_id *);
 	int (*ncclCommInitRank)(word *, int, unique_id, int);
+	int (*ncclCommInitRankConfig)(word *, int, unique_id, int, config *);
 	int (*ncclCommDestroy)(word);
 	int (*ncclCommAbort)(word);
 	int (*ncclCommGetAsyncError)(word, int *);
@@ -52,9 +62,10 @@ static int get_unique_id(unique_id *id) { return api.ncclGetUniqueId(id); }
 static const char *error_string(int code) { return api.ncclGetErrorString(code); }
 static const char *last_error(void) { return api.ncclGetLastError(0); }
 
-static int init_rank(word context, word *comm, int size, unique_id *id, int rank) {
+static int init_rank(word context, word *comm, int size, unique_id *id, int rank, _Bool non_blocking) {
 	ENTER(context);
-	return api.ncclCommInitRank(comm, size, *id, rank);
+	if (!non_blocking) return api.ncclCommInitRank(comm, size, *id, rank);
+	return api.ncclCommInitRankConfig(comm, size, *id, rank, &(config){sizeof(config), 0xcafebeef, 21400, .blocking = 0});
 }
 
 static int destroy(word context, word comm, _Bool abort) {
@@ -86,7 +97,10 @@ static int enqueue(word context, word stream, word comm, const request *requests
 	if (count == 1) return enqueue_one(requests, comm, stream);
 	int code = api.ncclGroupStart();
 	if (code) return code;
-	for (int i = 0; i < count && !code; i++) code = enqueue_one(&requests[i], comm, stream);
+	for (int i = 0; i < count && !code; i++) {
+		code = enqueue_one(&requests[i], comm, stream);
+		if (code == IN_PROGRESS) code = 0;
+	}
 	int end = api.ncclGroupEnd();
 	return code ? code : end;
 }
@@ -114,23 +128,24 @@ var api = &C.api
 var symbols = map[dl.Name]map[string]*function{
 	dl.CUDA: {"cuCtxSetCurrent": &api.cuCtxSetCurrent},
 	dl.NCCL: {
-		"ncclGetVersion":        &api.ncclGetVersion,
-		"ncclGetErrorString":    &api.ncclGetErrorString,
-		"ncclGetLastError":      &api.ncclGetLastError,
-		"ncclGetUniqueId":       &api.ncclGetUniqueId,
-		"ncclCommInitRank":      &api.ncclCommInitRank,
-		"ncclCommDestroy":       &api.ncclCommDestroy,
-		"ncclCommAbort":         &api.ncclCommAbort,
-		"ncclCommGetAsyncError": &api.ncclCommGetAsyncError,
-		"ncclAllReduce":         &api.ncclAllReduce,
-		"ncclBroadcast":         &api.ncclBroadcast,
-		"ncclReduce":            &api.ncclReduce,
-		"ncclAllGather":         &api.ncclAllGather,
-		"ncclReduceScatter":     &api.ncclReduceScatter,
-		"ncclSend":              &api.ncclSend,
-		"ncclRecv":              &api.ncclRecv,
-		"ncclGroupStart":        &api.ncclGroupStart,
-		"ncclGroupEnd":          &api.ncclGroupEnd,
+		"ncclGetVersion":         &api.ncclGetVersion,
+		"ncclGetErrorString":     &api.ncclGetErrorString,
+		"ncclGetLastError":       &api.ncclGetLastError,
+		"ncclGetUniqueId":        &api.ncclGetUniqueId,
+		"ncclCommInitRank":       &api.ncclCommInitRank,
+		"ncclCommInitRankConfig": &api.ncclCommInitRankConfig,
+		"ncclCommDestroy":        &api.ncclCommDestroy,
+		"ncclCommAbort":          &api.ncclCommAbort,
+		"ncclCommGetAsyncError":  &api.ncclCommGetAsyncError,
+		"ncclAllReduce":          &api.ncclAllReduce,
+		"ncclBroadcast":          &api.ncclBroadcast,
+		"ncclReduce":             &api.ncclReduce,
+		"ncclAllGather":          &api.ncclAllGather,
+		"ncclReduceScatter":      &api.ncclReduceScatter,
+		"ncclSend":               &api.ncclSend,
+		"ncclRecv":               &api.ncclRecv,
+		"ncclGroupStart":         &api.ncclGroupStart,
+		"ncclGroupEnd":           &api.ncclGroupEnd,
 	},
 }
 
@@ -171,10 +186,12 @@ func load() error {
 }
 
 func check(code C.int) error {
-	if code == 0 {
+	switch {
+	case code == 0:
 		return nil
-	}
-	if code < 0 {
+	case code == C.IN_PROGRESS:
+		return errInProgress
+	case code < 0:
 		return fmt.Errorf("NCCL: set the CUDA context: error %d", -code)
 	}
 	summary, _, _ := strings.Cut(C.GoString(C.error_string(code)), " (run with")
@@ -195,8 +212,8 @@ func getUniqueID() (id ID, err error) {
 	return id, err
 }
 
-func initRank(context uintptr, id ID, size, rank int) (comm handle, err error) {
-	err = check(C.init_rank(C.word(context), &comm, C.int(size), (*C.unique_id)(unsafe.Pointer(&id)), C.int(rank)))
+func initRank(context uintptr, id ID, size, rank int, nonBlocking bool) (comm handle, err error) {
+	err = check(C.init_rank(C.word(context), &comm, C.int(size), (*C.unique_id)(unsafe.Pointer(&id)), C.int(rank), C._Bool(nonBlocking)))
 	return comm, err
 }
 

@@ -13,10 +13,10 @@ type handle = uintptr
 
 var errNoCgo = fmt.Errorf("load NCCL: %w", dl.ErrNoCgo)
 
-func load() error                                    { return errNoCgo }
-func getVersion() (int, error)                       { return 0, errNoCgo }
-func getUniqueID() (ID, error)                       { return ID{}, errNoCgo }
-func initRank(uintptr, ID, int, int) (handle, error) { return 0, errNoCgo }
-func destroy(uintptr, handle, bool) error            { return errNoCgo }
-func asyncError(uintptr, handle) error               { return errNoCgo }
-func enqueue(cuda.Handles, handle, []request) error  { return errNoCgo }
+func load() error                                          { return errNoCgo }
+func getVersion() (int, error)                             { return 0, errNoCgo }
+func getUniqueID() (ID, error)                             { return ID{}, errNoCgo }
+func initRank(uintptr, ID, int, int, bool) (handle, error) { return 0, errNoCgo }
+func destroy(uintptr, handle, bool) error                  { return errNoCgo }
+func asyncError(uintptr, handle) error                     { return errNoCgo }
+func enqueue(cuda.Handles, handle, []request) error        { return errNoCgo }

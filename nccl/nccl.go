@@ -9,8 +9,10 @@
 package nccl
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -45,16 +47,19 @@ func NewID() (ID, error) {
 	return getUniqueID()
 }
 
-// Comm is one rank of a blocking communicator.
+// Comm is one rank of a communicator.
 type Comm struct {
-	size       int
-	context    uintptr
-	handle     handle
-	transports []string
+	size        int
+	context     uintptr
+	handle      handle
+	nonBlocking bool
+	transports  []string
 
-	ended    atomic.Bool
+	ending   atomic.Pointer[error] // what calls return once the communicator has ended
+	freed    atomic.Bool
 	watching sync.Mutex // held by Err, which never blocks
-	calling  sync.Mutex // held by Enqueue, which may
+	inside   sync.Mutex // held while a call that may wait for a peer is within NCCL
+	calling  sync.Mutex // guards the rest
 	uses     []cuda.Use
 	requests []request
 }
@@ -62,16 +67,27 @@ type Comm struct {
 // Init makes this process's GPU a rank of the communicator. It returns once all size
 // ranks have called it, and cannot be interrupted. The device must outlive the Comm.
 func Init(device *cuda.Device, id ID, size, rank int) (*Comm, error) {
+	return create(context.Background(), device, id, size, rank, false)
+}
+
+func create(ctx context.Context, device *cuda.Device, id ID, size, rank int, nonBlocking bool) (*Comm, error) {
 	if !device.Info().GPU {
 		return nil, fmt.Errorf("NCCL needs a GPU, not %s", device.Info().ID)
 	}
 	if err := load(); err != nil {
 		return nil, err
 	}
-	c := &Comm{size: size, context: device.Context()}
+	// NCCL puts this variable before what it is asked for.
+	if blocking := os.Getenv("NCCL_COMM_BLOCKING"); blocking == "0" || blocking == "1" {
+		nonBlocking = blocking == "0"
+	}
+	c := &Comm{size: size, context: device.Context(), nonBlocking: nonBlocking}
 	start := journalLength()
-	var err error
-	if c.handle, err = initRank(c.context, id, size, rank); err != nil {
+	err := c.invoke(ctx, func() (err error) {
+		c.handle, err = initRank(c.context, id, size, rank, nonBlocking)
+		return err
+	})
+	if err != nil {
 		return nil, fmt.Errorf("create NCCL rank %d of %d: %w", rank, size, err)
 	}
 	c.transports = transportsSince(start)
@@ -86,8 +102,8 @@ func (c *Comm) Transports() []string { return c.transports }
 func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
 	c.calling.Lock()
 	defer c.calling.Unlock()
-	if c.ended.Load() {
-		return ErrClosed
+	if err := c.ended(); err != nil {
+		return err
 	}
 	if stream.Device().Context() != c.context {
 		return fmt.Errorf("the stream is on %s, and the NCCL communicator is not", stream.Device().Info().ID)
@@ -103,7 +119,14 @@ func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
 	if len(calls) == 0 {
 		return nil
 	}
-	return stream.Do("NCCL", c.uses, func(h cuda.Handles) error { return enqueue(h, c.handle, c.requests) })
+	return stream.Do("NCCL", c.uses, func(h cuda.Handles) error {
+		c.inside.Lock()
+		defer c.inside.Unlock()
+		if err := c.ended(); err != nil {
+			return err
+		}
+		return c.invoke(context.Background(), func() error { return enqueue(h, c.handle, c.requests) })
+	})
 }
 
 // Err returns an error that NCCL has met in the background, such as a lost connection.
@@ -111,42 +134,62 @@ func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
 func (c *Comm) Err() error {
 	c.watching.Lock()
 	defer c.watching.Unlock()
-	if c.ended.Load() {
-		return ErrClosed
+	// In this mode asking also completes the last call, which is for its caller alone to do.
+	if c.nonBlocking && c.inside.TryLock() {
+		defer c.inside.Unlock()
+	} else if c.nonBlocking {
+		return c.ended()
+	}
+	if err := c.ended(); err != nil {
+		return err
 	}
 	return asyncError(c.context, c.handle)
 }
 
-// stuckAfter is how long Abort waits for an Enqueue before it takes that to be blocked on a peer.
+// stuckAfter is how long Abort waits for a blocking Enqueue before it takes that to be blocked on a peer.
 const stuckAfter = 250 * time.Millisecond
 
 // Abort ends the communicator and all its work, which leaves results undefined.
-// It may be called while Enqueue is blocked.
+// It may be called while Enqueue waits for a peer.
 func (c *Comm) Abort() error {
-	if !c.end() {
-		return nil
-	}
-	for start := time.Now(); time.Since(start) < stuckAfter; time.Sleep(time.Millisecond) {
-		if c.calling.TryLock() {
-			defer c.calling.Unlock()
-			break
+	c.end(ErrClosed)
+	for start := time.Now(); !c.inside.TryLock(); time.Sleep(time.Millisecond) {
+		// A non-blocking call sees the end, and aborts by itself.
+		if !c.nonBlocking && time.Since(start) > stuckAfter {
+			return c.free(true)
 		}
 	}
-	return destroy(c.context, c.handle, true)
+	defer c.inside.Unlock()
+	return c.free(true)
 }
 
 // Close waits for the communicator's work, and frees it.
 func (c *Comm) Close() error {
 	c.calling.Lock()
 	defer c.calling.Unlock()
-	if !c.end() {
+	if !c.end(ErrClosed) {
 		return nil
 	}
-	return destroy(c.context, c.handle, false)
+	return c.free(false)
 }
 
-func (c *Comm) end() (first bool) {
+func (c *Comm) end(cause error) (first bool) {
 	c.watching.Lock()
 	defer c.watching.Unlock()
-	return !c.ended.Swap(true)
+	return c.ending.CompareAndSwap(nil, &cause)
+}
+
+func (c *Comm) ended() error {
+	if cause := c.ending.Load(); cause != nil {
+		return *cause
+	}
+	return nil
+}
+
+// free does nothing the second time, or where creation failed before there was a handle.
+func (c *Comm) free(abort bool) error {
+	if c.handle == 0 || c.freed.Swap(true) {
+		return nil
+	}
+	return destroy(c.context, c.handle, abort)
 }

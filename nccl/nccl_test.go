@@ -1,10 +1,12 @@
 package nccl
 
 import (
+	"context"
 	"errors"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/gputest"
@@ -39,15 +41,29 @@ func must[T any](value T, err error) T {
 	return value
 }
 
-func TestGPUOneRank(t *testing.T) {
+// openGPU opens a GPU until the test ends.
+func openGPU(t *testing.T, name string) *cuda.Device {
+	t.Helper()
 	t.Setenv("NCCL_SOCKET_IFNAME", "=lo")
-	device, err := cuda.Open("cuda:0", cuda.Options{})
+	device, err := cuda.Open(name, cuda.Options{})
 	gputest.Need(t, err)
-	defer device.Close()
+	t.Cleanup(func() { _ = device.Close() })
 	_, err = Version()
 	gputest.Need(t, err)
+	return device
+}
 
-	comm, stream := must(Init(device, must(NewID()), 1, 0)), must(device.Stream(t.Context()))
+func TestGPUOneRank(t *testing.T) { oneRankInEachMode(t) }
+
+func oneRankInEachMode(t *testing.T) {
+	device := openGPU(t, "cuda:0")
+	oneRank(t, device, must(Init(device, must(NewID()), 1, 0)))
+	oneRank(t, device, must(InitNonBlocking(t.Context(), device, must(NewID()), 1, 0)))
+}
+
+func oneRank(t *testing.T, device *cuda.Device, comm *Comm) {
+	stream := must(device.Stream(t.Context()))
+	defer stream.Release()
 	want := []int64{1, -2, 3}
 	src := must(cuda.FromSlice(t.Context(), stream, want)).Array
 	for name, calls := range map[string]func(dst cuda.Array) []Call{
@@ -69,13 +85,29 @@ func TestGPUOneRank(t *testing.T) {
 	if err := comm.Enqueue(stream, AllReduce(must(src.Slice(0, 2)), src, Sum)); err == nil || !strings.Contains(err.Error(), "does not fit") {
 		t.Errorf("a short destination gave %v", err)
 	}
-	if err := comm.Enqueue(stream, Broadcast(src, src, 5)); err == nil || !strings.Contains(err.Error(), "invalid") {
-		t.Errorf("a wrong root gave %v", err)
+	refusal := comm.Enqueue(stream, Broadcast(src, src, 5))
+	if refusal == nil || !strings.Contains(refusal.Error(), "invalid") {
+		t.Errorf("a wrong root gave %v", refusal)
 	}
 	if err := errors.Join(comm.Close(), comm.Abort()); err != nil {
 		t.Error(err)
 	}
-	if err := comm.Enqueue(stream, AllReduce(src, src, Sum)); !errors.Is(err, ErrClosed) {
-		t.Errorf("after Close: %v", err)
+	err := comm.Enqueue(stream, AllReduce(src, src, Sum))
+	if comm.nonBlocking && !errors.Is(refusal, err) || !comm.nonBlocking && !errors.Is(err, ErrClosed) {
+		t.Errorf("after Close, non-blocking %v: %v", comm.nonBlocking, err)
+	}
+}
+
+func TestGPUInitGivesUpOnARankThatNeverComes(t *testing.T) { initGivesUp(t) }
+
+func initGivesUp(t *testing.T) {
+	device := openGPU(t, "cuda:0")
+	ctx, cancel := context.WithTimeout(t.Context(), 300*time.Millisecond)
+	defer cancel()
+	if _, err := InitNonBlocking(ctx, device, must(NewID()), 2, 0); !errors.Is(err, context.DeadlineExceeded) {
+		t.Errorf("got %v", err)
+	}
+	if err := must(InitNonBlocking(t.Context(), device, must(NewID()), 1, 0)).Close(); err != nil {
+		t.Errorf("the next communicator: %v", err)
 	}
 }

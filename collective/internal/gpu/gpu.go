@@ -35,6 +35,7 @@ type Config struct {
 	Rank     int
 	Places   []rendezvous.Place
 	InWorker bool
+	Recover  bool // the process goes on after a failure, so NCCL must be safe to abort
 	Policy   *idle.Policy
 	Audit    *audit.Auditor
 	Host     *host.Comm

@@ -14,7 +14,8 @@ import (
 )
 
 const (
-	// NCCL cannot be interrupted while it connects or ends. After this long it is left to the end of the process.
+	// NCCL cannot be interrupted while it ends, nor in blocking mode while it connects.
+	// After this long it is left to the end of the process.
 	connectTimeout = 10 * time.Minute
 	endTimeout     = 10 * time.Second
 )
@@ -80,7 +81,7 @@ func (t *team) connect(ctx context.Context) error {
 		return errors.Join(err, next.end(true))
 	}
 	next.id, next.size, next.rank = nccl.ID(agreed.ID), len(t.leaders), index
-	if err := next.create(ctx); err != nil {
+	if err := next.create(ctx, config.Recover); err != nil {
 		return err
 	}
 	t.adopt(next)
@@ -154,16 +155,13 @@ func (t *team) agree(ctx context.Context, config *Config, mine offer) (*offer, e
 	return &answer, put("nccl", &answer)
 }
 
-func (l *link) create(ctx context.Context) error {
-	created := make(chan error)
+func (l *link) create(ctx context.Context, nonBlocking bool) error {
+	created, abandoned := make(chan error), make(chan struct{})
 	go func() {
-		var err error
-		if l.Comm, err = nccl.Init(l.device, l.id, l.size, l.rank); err != nil {
-			err = errors.Join(fmt.Errorf("%w: %w", ErrNetwork, err), l.end(true))
-		}
+		err := l.init(ctx, nonBlocking)
 		select {
 		case created <- err:
-		case <-ctx.Done():
+		case <-abandoned:
 			_ = l.end(true)
 		}
 	}()
@@ -171,8 +169,28 @@ func (l *link) create(ctx context.Context) error {
 	case err := <-created:
 		return err
 	case <-ctx.Done():
-		return context.Cause(ctx)
 	}
+	defer close(abandoned)
+	if nonBlocking { // It is giving up, and the next communicator may need its memory.
+		select {
+		case <-created:
+			_ = l.end(true)
+		case <-time.After(endTimeout):
+		}
+	}
+	return context.Cause(ctx)
+}
+
+func (l *link) init(ctx context.Context, nonBlocking bool) (err error) {
+	if nonBlocking {
+		l.Comm, err = nccl.InitNonBlocking(ctx, l.device, l.id, l.size, l.rank)
+	} else {
+		l.Comm, err = nccl.Init(l.device, l.id, l.size, l.rank)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("%w: %w", ErrNetwork, err), l.end(true))
+	}
+	return nil
 }
 
 // end frees a link, which may be nil or have ended already.

@@ -1,4 +1,6 @@
 // NCCL's collectives, sends and receives.
+#include <poll.h>
+
 #include "nccl.h"
 
 typedef enum { ALL_REDUCE, BROADCAST, REDUCE, ALL_GATHER, REDUCE_SCATTER, SEND, RECEIVE } call_kind;
@@ -17,10 +19,10 @@ typedef struct {
 
 enum { MAX_CALLS = 4 * MAX_RANKS };
 
-typedef struct {
+typedef struct group {
   communicator *communicator;
   stream *stream;
-  int count;
+  int count, polls;
   call calls[MAX_CALLS];
 } group;
 
@@ -93,6 +95,28 @@ static void run_group(void *data) {
   c->running--;
 }
 
+// Needs the lock.
+static void launch(group *g) {
+  communicator *c = g->communicator;
+  if (!g->stream->capture && c->last_stream != g->stream) enqueue_wait(g->stream, c->last_stream, c->last_position);
+  enqueue(g->stream, run_group, g, (char *)&g->calls[g->count] - (char *)g);
+  if (!g->stream->capture) c->last_stream = g->stream, c->last_position = g->stream->enqueued;
+}
+
+static bool sends_to_the_dead(group *g) {
+  for (call *k = g->calls; k < g->calls + g->count; k++)
+    if (k->terms.kind == SEND && poll(&(struct pollfd){g->communicator->to[k->terms.peer], POLLRDHUP}, 1, 0) > 0) return true;
+  return false;
+}
+
+// As in NCCL, a call that must connect to a dead peer stays in progress for ever.
+bool advance(communicator *c) {
+  enum { POLLS_TO_LAUNCH = 3 };
+  if (++c->pending->polls < POLLS_TO_LAUNCH || sends_to_the_dead(c->pending)) return false;
+  launch(c->pending);
+  return free(c->pending), c->pending = NULL, true;
+}
+
 API int ncclGroupStart(void) { return group_depth++, 0; }
 
 API int ncclGroupEnd(void) {
@@ -101,16 +125,16 @@ API int ncclGroupEnd(void) {
   if (--group_depth > 0 || g->count == 0) return 0;
   LOCKED;
   communicator *c = g->communicator;
-  if (!g->stream->capture && c->last_stream != g->stream) enqueue_wait(g->stream, c->last_stream, c->last_position);
-  enqueue(g->stream, run_group, g, (char *)&g->calls[g->count] - (char *)g);
-  if (!g->stream->capture) c->last_stream = g->stream, c->last_position = g->stream->enqueued;
-  return g->count = 0, 0;
+  if (!c->non_blocking) return launch(g), g->count = 0, 0;
+  c->pending = memcpy(malloc(sizeof *g), g, sizeof *g), c->unsettled = true, c->caller = pthread_self();
+  return g->count = 0, NCCL_IN_PROGRESS;
 }
 
 static int check_call(const char *name, call k, communicator *c, stream *s) {
   LOCKED;
   if (check_context(name)) return NCCL_CUDA_ERROR;
   if (check_object(name, c, COMMUNICATOR, "communicator") || check_object(name, s, STREAM, "stream")) return NCCL_INVALID_ARGUMENT;
+  if (c->unsettled) return refuse(name, NCCL_INVALID_ARGUMENT, "the last call has not succeeded");
   terms t = k.terms;
   if ((unsigned)t.type >= TYPES || (unsigned)t.op >= OPERATORS || (unsigned)t.peer >= (unsigned)c->size)
     return refuse(name, NCCL_INVALID_ARGUMENT, "type %d, operator %d or peer %d is out of range", t.type, t.op, t.peer);

@@ -1,6 +1,7 @@
 // NCCL's communicators.
 #include <errno.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/random.h>
 #include <sys/socket.h>
 #include <sys/un.h>
@@ -13,6 +14,12 @@ enum { PATIENCE_MS = 60000 };  // NCCL would wait for ever; a test must not
 typedef struct {
   char bytes[128];
 } unique_id;
+
+typedef struct {
+  size_t size;
+  unsigned magic, version;
+  int blocking;
+} config;
 
 typedef struct {
   int size;
@@ -46,7 +53,8 @@ int exchange(communicator *c, transfer *transfers, int count) {
       blocked[waiting++] = (struct pollfd){socket, t->outgoing ? POLLOUT : POLLIN};
     }
     if (waiting == 0) return 0;
-    poll(blocked, waiting, -1);
+    if (c->aborting) return NCCL_REMOTE_ERROR;
+    poll(blocked, waiting, c->non_blocking ? 10 : -1);
   }
 }
 
@@ -70,12 +78,17 @@ static int connect_all(communicator *c, const unique_id *id, int listener) {
   for (int peer = 0; peer < c->rank; peer++) {
     int link = c->to[peer] = c->from[peer] = new_socket();
     address = address_of(id, peer);
-    for (int waited = 0; connect(link, (void *)&address, sizeof address); waited += 2, usleep(2000))
+    for (int waited = 0; connect(link, (void *)&address, sizeof address); waited += 2, usleep(2000)) {
+      if (c->aborting) return NCCL_REMOTE_ERROR;
       if (waited > PATIENCE_MS) REFUSE(NCCL_REMOTE_ERROR, "rank %d never came", peer);
+    }
     if (send(link, &c->rank, sizeof c->rank, MSG_NOSIGNAL) < 0) return NCCL_REMOTE_ERROR;
   }
   for (int missing = c->size - 1 - c->rank, peer; missing > 0; missing--) {
-    if (TEMP_FAILURE_RETRY(poll(&(struct pollfd){listener, POLLIN}, 1, PATIENCE_MS)) < 1) REFUSE(NCCL_REMOTE_ERROR, "%d ranks never came", missing);
+    for (int waited = 0; poll(&(struct pollfd){listener, POLLIN}, 1, 2) < 1; waited += 2) {
+      if (c->aborting) return NCCL_REMOTE_ERROR;
+      if (waited > PATIENCE_MS) REFUSE(NCCL_REMOTE_ERROR, "%d ranks never came", missing);
+    }
     int link = accept4(listener, NULL, NULL, SOCK_CLOEXEC);
     if (recv(link, &peer, sizeof peer, MSG_WAITALL) != sizeof peer || peer >= c->size) return close(link), NCCL_REMOTE_ERROR;
     c->to[peer] = c->from[peer] = link;
@@ -112,22 +125,57 @@ static void end(communicator *c) {
   close(c->to[c->rank]);
 }
 
-API int ncclCommInitRank(communicator **created, int size, unique_id id, int rank) {
+static int new_communicator(communicator **created, int size, int rank) {
   if (size > MAX_RANKS || rank < 0 || rank >= size) REFUSE(NCCL_INVALID_ARGUMENT, "rank %d of %d", rank, size);
-  communicator *c;
-  {
-    LOCKED;
-    if (check_context(__func__)) return NCCL_CUDA_ERROR;
-    c = new_object(COMMUNICATOR, sizeof *c);
-  }
+  if (getenv("MUSTER_STANDIN_DIE_IN_NCCL_INIT")) raise(SIGKILL);
+  LOCKED;
+  if (check_context(__func__)) return NCCL_CUDA_ERROR;
+  communicator *c = *created = new_object(COMMUNICATOR, sizeof *c);
   c->rank = rank, c->size = size;
   memset(c->to, -1, sizeof c->to), memset(c->from, -1, sizeof c->from);
-  int listener = new_socket(), code = connect_all(c, &id, listener) ?: compare_identities(c);
-  close(listener);
+  return 0;
+}
+
+static int join(communicator *c, const unique_id *id) {
+  int listener = new_socket(), code = connect_all(c, id, listener) ?: compare_identities(c);
+  return close(listener), code;
+}
+
+API int ncclCommInitRank(communicator **created, int size, unique_id id, int rank) {
+  communicator *c;
+  TRY(new_communicator(&c, size, rank));
+  int code = join(c, &id);
   LOCKED;
   if (code) end(c);
   else *created = c;
   return code;
+}
+
+typedef struct {
+  communicator *communicator;
+  unique_id id;
+} joiner;
+
+static void *join_in_background(void *data) {
+  joiner *j = data;
+  int code = join(j->communicator, &j->id);
+  LOCKED;
+  j->communicator->error = code, j->communicator->connecting = false;
+  pthread_cond_broadcast(&changed);
+  return free(j), NULL;
+}
+
+API int ncclCommInitRankConfig(communicator **created, int size, unique_id id, int rank, config *wanted) {
+  if (wanted->size != sizeof *wanted || wanted->magic != 0xcafebeef || wanted->version != 21400 || wanted->blocking)
+    REFUSE(NCCL_INVALID_ARGUMENT, "only a non-blocking configuration of version 2.14 has a stand-in");
+  TRY(new_communicator(created, size, rank));
+  communicator *c = *created;
+  c->non_blocking = c->unsettled = c->connecting = true, c->caller = pthread_self();
+  joiner *j = malloc(sizeof *j);
+  *j = (joiner){c, id};
+  pthread_t thread;
+  if (pthread_create(&thread, NULL, join_in_background, j)) abort();
+  return pthread_detach(thread), NCCL_IN_PROGRESS;
 }
 
 // A fault on the GPU does not stop a communicator from being asked about or ended.
@@ -135,20 +183,26 @@ API int ncclCommInitRank(communicator **created, int size, unique_id id, int ran
   LOCKED;                                                                                           \
   int entered = check_context(__func__);                                                            \
   if (entered && entered != ILLEGAL_ADDRESS) return NCCL_CUDA_ERROR;                                \
-  if (check_object(__func__, c, COMMUNICATOR, "communicator")) return NCCL_INVALID_ARGUMENT
+  if (check_object(__func__, c, COMMUNICATOR, "communicator")) return NCCL_INVALID_ARGUMENT;        \
+  if (c->unsettled && !pthread_equal(c->caller, pthread_self())) REFUSE(NCCL_INVALID_USAGE, "another thread's call has not ended")
 
 API int ncclCommGetAsyncError(communicator *c, int *error) {
   ENTER_COMMUNICATOR;
-  return *error = c->error, 0;
+  *error = c->connecting || (c->pending && !advance(c)) ? NCCL_IN_PROGRESS : c->error;
+  if (*error == 0) c->unsettled = false;
+  return 0;
 }
 
 API int ncclCommAbort(communicator *c) {
   ENTER_COMMUNICATOR;
-  return end(c), 0;
+  c->aborting = true;
+  while (c->connecting) pthread_cond_wait(&changed, &lock);
+  return free(c->pending), end(c), 0;
 }
 
 API int ncclCommDestroy(communicator *c) {
   ENTER_COMMUNICATOR;
+  if (c->unsettled) REFUSE(NCCL_INVALID_ARGUMENT, "the last call has not succeeded");
   while (c->last_stream && c->last_stream->done < c->last_position) pthread_cond_wait(&changed, &lock);
   return end(c), 0;
 }

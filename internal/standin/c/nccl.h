@@ -4,7 +4,7 @@
 #include "standin.h"
 
 // ncclResult_t
-enum { NCCL_CUDA_ERROR = 1, NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_ARGUMENT = 4, NCCL_INVALID_USAGE = 5, NCCL_REMOTE_ERROR = 6 };
+enum { NCCL_CUDA_ERROR = 1, NCCL_SYSTEM_ERROR = 2, NCCL_INVALID_ARGUMENT = 4, NCCL_INVALID_USAGE = 5, NCCL_REMOTE_ERROR = 6, NCCL_IN_PROGRESS = 7 };
 
 enum { MAX_RANKS = 64, TYPES = 12 };
 enum { SUM, PRODUCT, MAXIMUM, MINIMUM, AVERAGE, OPERATORS };
@@ -16,7 +16,16 @@ typedef struct {
   int error, running;
   stream *last_stream;  // NCCL runs a communicator's calls in order, whatever their streams
   uint64_t last_position;
+
+  // A non-blocking call is unsettled until the thread that made it has seen it succeed, or has aborted.
+  bool non_blocking, unsettled, connecting;
+  _Atomic bool aborting;
+  pthread_t caller;
+  struct group *pending;  // not yet on its stream
 } communicator;
+
+// Needs the lock. Takes a non-blocking communicator's pending group one step on, and reports whether it is on its stream.
+bool advance(communicator *);
 
 typedef struct {
   bool outgoing;

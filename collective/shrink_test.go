@@ -1,0 +1,86 @@
+//go:build cgo
+
+package collective
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"syscall"
+	"testing"
+
+	"github.com/muster-gpu/muster/internal/rendezvous"
+)
+
+func init() {
+	programs["loses-one"] = shrinksTo(2, func(*Comm) error { return nil })
+	programs["loses-another-within-nccl"] = shrinksTo(2, func(comm *Comm) error {
+		if comm.Rank() == 2 {
+			return os.Setenv("MUSTER_STANDIN_DIE_IN_NCCL_INIT", "1")
+		}
+		return nil
+	})
+}
+
+// shrinksTo kills the last rank, and requires that the survivors hold no more memory than before.
+func shrinksTo(survivors int, beforeShrink func(*Comm) error) program {
+	return func(ctx context.Context, comm *Comm) error {
+		buffer, err := deviceFloats(ctx, comm, 1<<16)
+		if err != nil {
+			return err
+		}
+		device := comm.state.member.opened
+		held := device.Stats().Memory.Live
+		if err = errors.Join(comm.AllReduce(ctx, buffer, buffer, Sum), comm.Barrier(ctx)); comm.Rank() == comm.Size()-1 {
+			return errors.Join(err, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		}
+		if err == nil {
+			err = comm.AllReduce(ctx, buffer, buffer, Sum)
+		}
+		if _, lost := errors.AsType[*PeerError](err); !lost {
+			return fmt.Errorf("the call after the death gave %w", err)
+		}
+		if err := beforeShrink(comm); err != nil {
+			return err
+		}
+		next, err := comm.Shrink(ctx)
+		if err != nil {
+			return err
+		}
+		if now := device.Stats().Memory.Live; next.Size() != survivors || now != held {
+			err = fmt.Errorf("%d ranks go on, and this one holds %d bytes, having held %d", next.Size(), now, held)
+		}
+		return errors.Join(err, groupAndGraph(ctx, next), next.Close())
+	}
+}
+
+func recovering(gang rendezvous.Gang) rendezvous.Gang {
+	gang.Recover = true
+	return gang
+}
+
+func (o outcome) requireOnlyKills(t *testing.T, count int) {
+	t.Helper()
+	o.requireFailures(t, count, "signal: killed")
+	o.requireFailures(t, count, "")
+}
+
+func TestGPUSurvivorsShrink(t *testing.T) {
+	runProcesses(t, recovering(gpuGang(t, "abc", false)), "loses-one").requireOnlyKills(t, 1)
+}
+
+func TestStandInsThatMayRecover(t *testing.T) {
+	t.Run("every call works", func(t *testing.T) {
+		gang, environment := standInGang(t, "aab", false)
+		runProcesses(t, recovering(gang), "device-without-ptx", environment...).requireSuccess(t)
+	})
+	t.Run("a rank dies", func(t *testing.T) {
+		gang, environment := standInGang(t, "abc", false)
+		runProcesses(t, recovering(gang), "loses-one", environment...).requireOnlyKills(t, 1)
+	})
+	t.Run("another dies while NCCL connects", func(t *testing.T) {
+		gang, environment := standInGang(t, "abcd", false)
+		runProcesses(t, recovering(gang), "loses-another-within-nccl", environment...).requireOnlyKills(t, 2)
+	})
+}

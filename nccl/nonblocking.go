@@ -1,0 +1,64 @@
+package nccl
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/cuda"
+)
+
+// errInProgress is what a non-blocking call returns while a thread of NCCL's carries it out.
+var errInProgress = errors.New("NCCL: in progress")
+
+const (
+	// A launch takes about 80 µs, which is less than the shortest sleep. Making a connection takes far longer.
+	spinFor    = time.Millisecond
+	pollPeriod = 200 * time.Microsecond
+)
+
+// InitNonBlocking is like [Init], but uses NCCL's non-blocking mode, the only one in which NCCL
+// promises that an abort is safe. It gives up when ctx ends, and leaves nothing behind.
+//
+// The methods still wait for NCCL to finish each call. In exchange Enqueue takes several
+// times as long, and any error of NCCL's aborts the communicator, whose later calls repeat it.
+func InitNonBlocking(ctx context.Context, device *cuda.Device, id ID, size, rank int) (*Comm, error) {
+	return create(ctx, device, id, size, rank, true)
+}
+
+// invoke makes a call that may go on in the background, and returns when it has ended, or when
+// ctx or the communicator has. The caller holds c.inside, or has the only reference to c.
+//
+// Until version 2.27, NCCL keeps such a call's state in the thread that made it. So that thread
+// does nothing else meanwhile, and is also the one that aborts.
+func (c *Comm) invoke(ctx context.Context, call func() error) error {
+	if !c.nonBlocking {
+		return call()
+	}
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := call()
+	for start := time.Now(); errors.Is(err, errInProgress); {
+		pause(time.Since(start))
+		if err = cmp.Or(c.ended(), context.Cause(ctx)); err == nil {
+			err = asyncError(c.context, c.handle)
+		}
+	}
+	if err != nil {
+		c.end(err)
+		_ = c.free(true) // The call's error says more.
+	}
+	return err
+}
+
+func pause(waited time.Duration) {
+	if waited > spinFor {
+		time.Sleep(pollPeriod)
+		return
+	}
+	_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0) // NCCL's thread may need this core.
+}
