@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds muster and every GPU test into build/gpu, for scripts/gpu-test.sh to run on a host with no Go.
+# Builds muster, bench/peers and every GPU test into build/gpu, for gpu-test.sh and gpu-bench.sh to run on a host with no Go.
 # It needs no GPU. Packages given as arguments, such as ./cuda, narrow it. With CUDA_HOME set, it adds the gorgonia driver.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -16,7 +16,7 @@ for dir in $packages; do
   go test -c -ldflags='-s -w' -o "$out/${dir//\//-}.test" "./$dir"
   echo "${dir//\//-}.test $dir" >>"$out/tests"
 done
-go build -ldflags='-s -w' -o "$out/muster" ./cmd/muster
+go build -ldflags='-s -w' -o "$out/" ./cmd/muster ./bench/peers
 
 if [ -n "${CUDA_HOME:-}" ]; then
   echo "building the tests of cuda on the gorgonia driver"
@@ -24,5 +24,5 @@ if [ -n "${CUDA_HOME:-}" ]; then
   echo "cuda-gorgonia.test cuda" >>"$out/tests"
 fi
 
-printf '%s\n' "$out"/*.test "$out/muster" | xargs -P "$(nproc)" -n 1 gzip
+printf '%s\n' "$out"/*.test "$out/muster" "$out/peers" | xargs -P "$(nproc)" -n 1 gzip
 echo "Built $(du -sh "$out" | cut -f1) in $out. Copy this checkout with it to a GPU host, and there run scripts/gpu-test.sh."

@@ -4,18 +4,8 @@
 # the tests of cuda and the worker whose subtest is named GPU.
 set -uo pipefail
 cd "$(dirname "$0")/.."
+source scripts/gpu-unpack.sh
 
-out=$PWD/build/gpu
-if [ ! -s "$out/tests" ]; then
-  echo "$out holds no tests: run scripts/gpu-build.sh on a host with Go, and copy it here" >&2
-  exit 2
-fi
-for packed in "$out"/*.gz; do
-  gzip -dkf "$packed" && chmod +x "${packed%.gz}" || exit 2
-done
-
-export MUSTER_TEST_GPU=required
-nvidia-smi -L
 failures=0
 while read -r binary dir; do
   log=$out/$binary.log

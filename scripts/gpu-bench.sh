@@ -1,0 +1,36 @@
+#!/usr/bin/env bash
+# Measures the manual's figures that come from a GPU host, with what scripts/gpu-build.sh built. It needs no Go.
+# Beside what scripts/gpu-test.sh needs, the peers want the CUDA toolkit, CuPy and Open MPI, and `shm` and `tcp` 8 idle cores.
+# Arguments name the parts to run; the default is all, in this order.
+set -uo pipefail
+cd "$(dirname "$0")/.."
+source scripts/gpu-unpack.sh
+
+readonly parts=(cuda recovery kernel-jobs fused nccl cpu-kernels shm tcp)
+
+measure() {
+  case $1 in
+    cuda) (cd cuda && "$out/cuda.test" -test.run '^$' -test.bench GPU -test.benchtime 21x) ;;
+    recovery) (cd cmd/muster && "$out/cmd-muster.test" -test.v -test.run GPUSurvivorsGoOn -test.count 3) ;;
+    kernel-jobs) scripts/kernel-bench/measure.py "$out/muster" latency large streamed cpu ;;
+    fused) for ranks in 2 4 8; do "$out/peers" -ranks $ranks -sizes 8,256M fused || return; done ;;
+    nccl) "$out/peers" -ranks 2 -sizes 16M nccl && "$out/peers" -ranks 1 -sizes 8,16M,256M nccl ;;
+    cpu-kernels) (cd cuda/internal/compile && "$out/cuda-internal-compile.test" -test.run '^$' -test.bench . -test.benchtime 21x) ;;
+    shm | tcp) "$out/peers" -ranks 8 "$1" ;;
+  esac
+}
+
+for part in "$@"; do
+  if [[ " ${parts[*]} " != *" $part "* ]]; then
+    echo "there is no part \"$part\"; the parts are ${parts[*]}" >&2
+    exit 2
+  fi
+done
+
+failures=0
+for part in "${@:-${parts[@]}}"; do
+  printf '\n== %s (at %d s)\n' "$part" $SECONDS
+  measure "$part" || failures=$((failures + 1))
+done
+printf '\n== %d failed (at %d s)\n' $failures $SECONDS
+exit $((failures > 0))
