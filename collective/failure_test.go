@@ -286,7 +286,7 @@ func TestCloseEndsACallUnderWay(t *testing.T) {
 			}
 			blocked <- err
 		}()
-		for !errors.Is(comm.Wait(ctx), errConcurrent) {
+		for !errors.Is(comm.Wait(ctx), errConcurrent) && ctx.Err() == nil {
 			time.Sleep(time.Millisecond)
 		}
 		_ = comm.Close()

@@ -80,7 +80,9 @@ func TestRestoreChecksBeforeItWrites(t *testing.T) {
 	lease, taken := leaseOf(t, target), make(chan error)
 	go func() {
 		_ = lease.Beat(ctx)
-		_, err := target.AwaitLease(context.WithoutCancel(ctx), Candidate{})
+		patient, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Minute)
+		defer cancel()
+		_, err := target.AwaitLease(patient, Candidate{})
 		taken <- err
 	}()
 	_, err = target.Restore(ctx, bytes.NewReader(whole))

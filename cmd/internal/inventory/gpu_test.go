@@ -103,7 +103,7 @@ func TestMonitor(t *testing.T) {
 	}
 }
 
-func TestGPUMonitorSeesThisProcess(t *testing.T) {
+func TestGPUMonitorSeesAnOpenContext(t *testing.T) {
 	device, err := cuda.Open("cuda:0", cuda.Options{})
 	gputest.Need(t, err)
 	defer device.Close()

@@ -27,8 +27,10 @@ func everyShape() (shapes []shape) {
 
 func TestEveryKernelAssembles(t *testing.T) {
 	assembler, err := exec.LookPath("ptxas")
-	if err != nil {
+	if err != nil && !gputest.Required() {
 		t.Skip("needs ptxas, from the CUDA toolkit")
+	} else if err != nil {
+		t.Fatal(err)
 	}
 	var module strings.Builder
 	for i, s := range everyShape() {

@@ -50,7 +50,7 @@ func TestBrokenJobsDrainNoNode(t *testing.T) {
 func TestABrokenNodeDoesNotSwallowAnArray(t *testing.T) {
 	w := newWorld(t, "a", "b")
 	id := w.submit(job.Spec{Array: &job.Array{Count: 60}})
-	for !w.status(id).State.Ended() {
+	for round := 0; round < 60 && !w.status(id).State.Ended(); round++ {
 		w.finish("a", exits1)
 		w.finish("b", succeeds)
 	}
