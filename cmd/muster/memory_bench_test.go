@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -51,7 +52,7 @@ func (r *rig) runJobs(c *client.Client, count int) {
 }
 
 // BenchmarkMemory runs a job for each iteration. It reports the daemons' mean memory from a tenth to three tenths
-// of the way, and over the last fifth. It takes means, since JetStream's caches come and go.
+// of the way, and over the last fifth, and logs that of each tenth. It takes means, since JetStream's caches come and go.
 func BenchmarkMemory(b *testing.B) {
 	const samples = 100
 	if b.N < samples {
@@ -75,6 +76,11 @@ func BenchmarkMemory(b *testing.B) {
 		early, late := meanFootprint(all[samples/10:samples*3/10]), meanFootprint(all[samples*8/10:])
 		b.ReportMetric(early.resident, name+"-early-MiB")
 		b.ReportMetric(late.resident, name+"-late-MiB")
+		var tenths []float64
+		for tenth := range slices.Chunk(all, samples/10) {
+			tenths = append(tenths, meanFootprint(tenth).resident)
+		}
+		b.Logf("%s: %.1f MiB", name, tenths)
 		if late.files > early.files+16 {
 			b.Errorf("the %s had %d files open, and later %d", name, early.files, late.files)
 		}
