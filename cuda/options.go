@@ -14,9 +14,6 @@ const (
 	ContextBytes = 640 << 20
 	// CommunicatorBytes is what to [Device.Charge] for one NCCL communicator.
 	CommunicatorBytes = 640 << 20
-	// Overhead is what to hold back from a GPU's memory before dealing it out with
-	// [Device.Share], if the process also uses NCCL.
-	Overhead = ContextBytes + CommunicatorBytes
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"os"
 	"testing"
 
-	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/cmd/internal/worker"
 	"github.com/muster-gpu/muster/internal/standin"
 	"github.com/muster-gpu/muster/job"
 )
@@ -27,7 +27,7 @@ func TestSharesOfAStandInAreEnforcedAndOutsidersAreCounted(t *testing.T) {
 	holdings, gpu := standin.NewHoldings(t), standin.UUIDs(1, "a")[0]
 	holdings.Set(gpu, os.Getpid(), 10<<30)
 	r.with(standin.Env(t, 1, "a")...).with(holdings.Env()).startNode("a")
-	if device := decode[[]job.Node](r, "nodes")[0].Devices[0]; device.MemoryOutside != 10<<30 || device.MemoryBudget != standin.Memory-cuda.Overhead {
+	if device := decode[[]job.Node](r, "nodes")[0].Devices[0]; device.MemoryOutside != 10<<30 || device.MemoryBudget != standin.Memory-worker.Overhead {
 		t.Fatalf("got %+v", device)
 	}
 	modest, greedy := r.submitUntilGo("--gpu-memory", "4G"), r.submitUntilGo("--gpu-memory", "4G")

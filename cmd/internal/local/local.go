@@ -18,7 +18,7 @@ import (
 	"github.com/muster-gpu/muster/cmd/internal/coordinator"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/node"
-	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/cmd/internal/worker"
 	"github.com/muster-gpu/muster/internal/datadir"
 	"github.com/muster-gpu/muster/job"
 )
@@ -156,7 +156,7 @@ type share struct {
 
 // budget leaves room for the node's own worker on each GPU.
 func (s share) budget() node.Amount {
-	return node.Amount{Bytes: max(s.memory-cuda.Overhead, 1<<20) >> 20 << 20}
+	return node.Amount{Bytes: max(s.memory-worker.Overhead, 1<<20) >> 20 << 20}
 }
 
 // divide gives each node its own GPUs. Where there are too few for each to

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
-	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/cmd/internal/worker"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -95,7 +95,7 @@ func (n *Node) readOutside(index int) (held int64, known bool) {
 		return 0, false
 	}
 	budget := n.offer.Devices[index].MemoryBudget
-	spare := max(gpu.Free-cuda.Overhead-budget, 0)
+	spare := max(gpu.Free-worker.Overhead-budget, 0)
 	if held = usage.Used - ours - spare; held < outsideStep {
 		return 0, true
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/version"
-	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/cmd/internal/worker"
 	"github.com/muster-gpu/muster/internal/bytesize"
 	"github.com/muster-gpu/muster/job"
 )
@@ -53,7 +53,7 @@ func (a Amount) of(total int64) int64 {
 func (c *Config) offer() (job.Node, error) {
 	node := job.Node{Name: c.Name, State: job.NodeReady, Labels: c.Labels, Version: version.String(), CPUs: cmp.Or(c.CPUs, inventory.CPUs())}
 	for _, gpu := range c.GPUs {
-		usable := (gpu.Free - cuda.Overhead) >> 20 << 20
+		usable := (gpu.Free - worker.Overhead) >> 20 << 20
 		budget := cmp.Or(c.GPUMemory.of(gpu.Memory), usable)
 		if budget > gpu.Memory {
 			return node, fmt.Errorf("--gpu-memory is %s, and GPU %d has %s", bytesize.Format(budget), gpu.Index, bytesize.Format(gpu.Memory))

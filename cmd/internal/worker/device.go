@@ -9,6 +9,9 @@ import (
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
+// Overhead is what a worker holds of its GPU beside its jobs' budgets.
+const Overhead = cuda.ContextBytes + cuda.CommunicatorBytes
+
 // maxStreams is as many as a device may have. The node's ledger and each rank's share
 // already bound what jobs take, and collectives need streams beyond those.
 const maxStreams = 1024
@@ -25,7 +28,7 @@ func openDevice(h hello) (*cuda.Device, error) {
 	options := cuda.Options{Streams: maxStreams, Generation: h.Generation}
 	for _, gpu := range gpus {
 		if strings.EqualFold(gpu.UUID, h.Device) && h.Budget > 0 {
-			options.Memory = min(h.Budget+cuda.Overhead, gpu.Memory)
+			options.Memory = min(h.Budget+Overhead, gpu.Memory)
 		}
 	}
 	return cuda.Open(h.Device, options)
