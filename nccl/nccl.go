@@ -71,6 +71,9 @@ func Init(device *cuda.Device, id ID, size, rank int) (*Comm, error) {
 }
 
 func create(ctx context.Context, device *cuda.Device, id ID, size, rank int, nonBlocking bool) (*Comm, error) {
+	if err := device.Err(); err != nil {
+		return nil, fmt.Errorf("create NCCL rank %d of %d: %w", rank, size, err)
+	}
 	if !device.Info().GPU {
 		return nil, fmt.Errorf("NCCL needs a GPU, not %s", device.Info().ID)
 	}
@@ -104,6 +107,9 @@ func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
 	defer c.calling.Unlock()
 	if err := c.ended(); err != nil {
 		return err
+	}
+	if stream.Device() == nil {
+		return errors.New("NCCL: the stream is nil or zero")
 	}
 	if stream.Device().Context() != c.context {
 		return fmt.Errorf("the stream is on %s, and the NCCL communicator is not", stream.Device().Info().ID)

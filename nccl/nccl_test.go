@@ -34,6 +34,15 @@ func TestTheHostIsRefused(t *testing.T) {
 	}
 }
 
+func TestNilHandlesAreRefused(t *testing.T) {
+	_, err := Init(nil, ID{}, 1, 0)
+	for _, err := range []error{err, new(Comm).Enqueue(nil)} {
+		if err == nil || !strings.Contains(err.Error(), "is nil") {
+			t.Errorf("got %v", err)
+		}
+	}
+}
+
 func must[T any](value T, err error) T {
 	if err != nil {
 		panic(err)
