@@ -41,6 +41,7 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 		err = c.uploadKernel(ctx, spec, work)
 	case spec.Bench != nil:
 		work.Spec.Name = cmp.Or(spec.Name, spec.Bench.Collective)
+		work.RankMemory = 2 * spec.Bench.MaxBytes // a pool to send from, and one to receive into
 	default:
 		work.Spec.Name = cmp.Or(spec.Name, nameOf(spec.Command[0]))
 		if spec.Upload == "" {

@@ -79,6 +79,14 @@ func TestAFailedBenchmarkSaysWhyOnceAndWhatToDo(t *testing.T) {
 	}
 }
 
+func TestABenchmarkThatCannotFitIsRefused(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a")
+	r.fails(2, "its ranks need 512 MiB on each node, and it asks for 64 MiB; raise --memory",
+		"bench", "allreduce", "--nproc-per-node", "2", "--memory", "64M", "-e", "128M")
+	r.fails(2, "20 TiB", "bench", "allreduce", "-b", "10T", "-e", "10T")
+}
+
 func TestLinksBetweenTwoNodesOnOneGPU(t *testing.T) {
 	r, _ := newGPURig(t)
 	r.expectLinks("nccl", []string{"local-0", "local-1"}, "--local", "2", "--gpus-per-node", "1")

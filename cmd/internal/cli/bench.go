@@ -52,7 +52,7 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 	}
 	flags := verb.Flags()
 	flags.VarP(into(&config.MinBytes, "SIZE", bytesize.Parse), "minbytes", "b", "the first size (default "+bytesize.Format(config.MinBytes)+")")
-	flags.VarP(into(&config.MaxBytes, "SIZE", bytesize.Parse), "maxbytes", "e", "the last size (default "+bytesize.Format(config.MaxBytes)+")")
+	flags.VarP(into(&config.MaxBytes, "SIZE", bytesize.Parse), "maxbytes", "e", "the last size, of which each rank holds two buffers (default "+bytesize.Format(config.MaxBytes)+")")
 	flags.IntVarP(&config.StepFactor, "stepfactor", "f", config.StepFactor, "multiply the size by `N` at each step")
 	flags.VarP(into(&config.StepBytes, "SIZE", bytesize.Parse), "stepbytes", "i", "add this much at each step instead")
 	flags.IntVarP(&config.Iterations, "iters", "n", config.Iterations, "time `N` calls at each size")
