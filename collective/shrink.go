@@ -19,7 +19,8 @@ const lossTimeout = 2 * time.Minute
 //
 // The call that failed may have finished on some ranks and not on others, and leaves its
 // destination undefined. So survivors next agree on their state, for example by a Broadcast.
-// The rank's Device, and all that was made on it, stays valid.
+// The rank's Device, and all that was made on it, stays valid, but for graphs that captured this
+// communicator's calls: capture those again.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	s, m := c.state, c.state.member
 	switch err := s.audit.Err(); {

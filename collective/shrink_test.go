@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
@@ -23,7 +24,8 @@ func init() {
 	})
 }
 
-// shrinksTo kills the last rank, and requires that the survivors hold no more memory than before.
+// shrinksTo kills the last rank, and requires that the survivors are charged for no other communicator than their new one.
+// Each communicator ends with a graph still open.
 func shrinksTo(survivors int, beforeShrink func(*Comm) error) program {
 	return func(ctx context.Context, comm *Comm) error {
 		buffer, err := deviceFloats(ctx, comm, 1<<16)
@@ -32,7 +34,7 @@ func shrinksTo(survivors int, beforeShrink func(*Comm) error) program {
 		}
 		device := comm.state.member.opened
 		held := device.Stats().Memory.Live
-		if err = errors.Join(comm.AllReduce(ctx, buffer, buffer, Sum), comm.Barrier(ctx)); comm.Rank() == comm.Size()-1 {
+		if err = errors.Join(groupAndGraph(ctx, comm), comm.Barrier(ctx)); comm.Rank() == comm.Size()-1 {
 			return errors.Join(err, syscall.Kill(os.Getpid(), syscall.SIGKILL))
 		}
 		if err == nil {
@@ -48,7 +50,7 @@ func shrinksTo(survivors int, beforeShrink func(*Comm) error) program {
 		if err != nil {
 			return err
 		}
-		if now := device.Stats().Memory.Live; next.Size() != survivors || now != held {
+		if now := device.Stats().Memory.Live; next.Size() != survivors || now-held >= cuda.CommunicatorBytes {
 			err = fmt.Errorf("%d ranks go on, and this one holds %d bytes, having held %d", next.Size(), now, held)
 		}
 		return errors.Join(err, groupAndGraph(ctx, next), next.Close())

@@ -12,6 +12,9 @@ type Handles struct {
 	// Context is the CUcontext that must be current in each call that uses Stream.
 	// Goroutines change threads: set it within the same C call, or lock the thread.
 	Context uintptr
+	// Graph is what the work is being captured into, or nil if it is to run. A library whose
+	// resources the graph will use closes it before it frees them.
+	Graph *Graph
 }
 
 // Context returns the GPU's CUcontext, or 0 for the host. It is valid until d is closed.
@@ -51,7 +54,7 @@ func (s *Stream) Do(name string, uses []Use, enqueue func(Handles) error) error 
 	}
 	return s.submit(&operation{uses: uses, kernels: []string{name}, capturable: true}, func() error {
 		stream, context := s.queue.stream.Handles()
-		return enqueue(Handles{stream, context})
+		return enqueue(Handles{stream, context, s.recording})
 	})
 }
 

@@ -15,9 +15,12 @@ type Graph struct {
 	uses    []Use
 	kernels []string
 
-	mu    sync.Mutex
-	graph driver.Graph // nil once closed
+	mu     sync.Mutex
+	graph  driver.Graph // nil until it is captured, and once closed
+	closed bool
 }
+
+var errGraphClosed = fmt.Errorf("the graph is %w", ErrClosed)
 
 // Capture records, and does not run, the work that record gives to the stream
 // that it is handed: launches, fills, copies between buffers, and [Stream.Do].
@@ -41,12 +44,15 @@ func (d *Device) Capture(record func(*Stream) error) (*Graph, error) {
 	}
 	g := &Graph{device: d}
 	s := &Stream{device: d, queue: &queue{owner: d, stream: stream}, recording: g}
-	if err := g.capture(s, record); err != nil {
-		g.release()
-		return nil, failed("capture", err)
+	if err = g.capture(s, record); err == nil {
+		err = d.own(g)
 	}
-	if err := d.own(g); err != nil {
-		return nil, err
+	if err == nil && g.isClosed() { // through Handles.Graph
+		err = errGraphClosed
+	}
+	if err != nil {
+		g.Close()
+		return nil, failed("capture", err)
 	}
 	return g, nil
 }
@@ -56,6 +62,8 @@ func (g *Graph) capture(s *Stream, record func(*Stream) error) (err error) {
 		s.queue.mu.Lock()
 		defer s.queue.mu.Unlock()
 		s.released.Store(true)
+		g.mu.Lock()
+		defer g.mu.Unlock()
 		var endErr error
 		if g.graph, endErr = s.queue.stream.EndCapture(); err == nil {
 			err = g.device.explain(endErr)
@@ -99,23 +107,30 @@ func (s *Stream) Replay(g *Graph) error {
 		g.mu.Lock()
 		defer g.mu.Unlock()
 		if g.graph == nil {
-			return fmt.Errorf("the graph is %w", ErrClosed)
+			return errGraphClosed
 		}
 		return s.queue.stream.Replay(g.graph)
 	}))
 }
 
-// Close releases g. Replays that are under way finish.
+// Close releases g. Replays that are under way finish, and a capture that is under way fails at its end.
 func (g *Graph) Close() {
-	if !g.unset() && g.device.disown(g) {
+	if !g.unset() {
+		g.device.disown(g)
 		g.release()
 	}
+}
+
+func (g *Graph) isClosed() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.closed
 }
 
 func (g *Graph) release() {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if g.graph != nil {
+	if g.closed = true; g.graph != nil {
 		g.device.core.observe(g.graph.Close())
 		g.graph = nil
 	}

@@ -56,7 +56,8 @@ type Comm struct {
 	transports  []string
 
 	ending   atomic.Pointer[error] // what calls return once the communicator has ended
-	freed    atomic.Bool
+	freeing  sync.Once
+	graphs   graphs
 	watching sync.Mutex // held by Err, which never blocks
 	inside   sync.Mutex // held while a call that may wait for a peer is within NCCL
 	calling  sync.Mutex // guards the rest
@@ -84,6 +85,10 @@ func create(ctx context.Context, device *cuda.Device, id ID, size, rank int, non
 	if blocking := os.Getenv("NCCL_COMM_BLOCKING"); blocking == "0" || blocking == "1" {
 		nonBlocking = blocking == "0"
 	}
+	if version, _ := getVersion(); nonBlocking && version < leastNonBlocking {
+		return nil, fmt.Errorf("NCCL %s cannot abort a non-blocking call safely; install %s or later, or set NCCL_COMM_BLOCKING=1",
+			FormatVersion(version), FormatVersion(leastNonBlocking))
+	}
 	c := &Comm{size: size, context: device.Context(), nonBlocking: nonBlocking}
 	start := journalLength()
 	err := c.invoke(ctx, func() (err error) {
@@ -102,6 +107,7 @@ func create(ctx context.Context, device *cuda.Device, id ID, size, rank int, non
 func (c *Comm) Transports() []string { return c.transports }
 
 // Enqueue puts calls on a stream, as one group, and does not wait for them.
+// A graph that captures them is closed when the communicator ends.
 func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
 	c.calling.Lock()
 	defer c.calling.Unlock()
@@ -130,6 +136,9 @@ func (c *Comm) Enqueue(stream *cuda.Stream, calls ...Call) error {
 		defer c.inside.Unlock()
 		if err := c.ended(); err != nil {
 			return err
+		}
+		if h.Graph != nil {
+			c.graphs.add(h.Graph)
 		}
 		return c.invoke(context.Background(), func() error { return enqueue(h, c.handle, c.requests) })
 	})
@@ -176,6 +185,10 @@ func (c *Comm) Close() error {
 	if !c.end(ErrClosed) {
 		return nil
 	}
+	// After an error NCCL refuses to destroy, and leaves this thread in a group that swallows all its later calls.
+	if err := asyncError(c.context, c.handle); err != nil {
+		return errors.Join(err, c.free(true))
+	}
 	return c.free(false)
 }
 
@@ -192,10 +205,16 @@ func (c *Comm) ended() error {
 	return nil
 }
 
-// free does nothing the second time, or where creation failed before there was a handle.
-func (c *Comm) free(abort bool) error {
-	if c.handle == 0 || c.freed.Swap(true) {
-		return nil
-	}
-	return destroy(c.context, c.handle, abort)
+// free returns once the communicator is gone, whoever called it first.
+func (c *Comm) free(abort bool) (err error) {
+	c.freeing.Do(func() {
+		// Alongside, since a replay that is stuck holds its graph until the abort has begun.
+		var closing sync.WaitGroup
+		closing.Go(c.graphs.close)
+		defer closing.Wait()
+		if c.handle != 0 { // or else creation failed before there was one
+			err = destroy(c.context, c.handle, abort)
+		}
+	})
+	return err
 }

@@ -19,10 +19,18 @@ const (
 	// A launch takes about 80 µs, which is less than the shortest sleep. Making a connection takes far longer.
 	spinFor    = time.Millisecond
 	pollPeriod = 200 * time.Microsecond
+
+	// An abort stops NCCL's thread at once, and then takes half a second to free all. It may
+	// hang in that, and does wait there for a capture that the failed call is part of.
+	abortPatience = 2 * time.Second
+
+	// Before this version, only the thread that had made a call could stop it.
+	leastNonBlocking = 21903
 )
 
 // InitNonBlocking is like [Init], but uses NCCL's non-blocking mode, the only one in which NCCL
-// promises that an abort is safe. It gives up when ctx ends, and leaves nothing behind.
+// promises that an abort is safe. It gives up when ctx ends, at the cost of a few sockets that NCCL
+// never closes. It needs version 2.19.
 //
 // The methods still wait for NCCL to finish each call. In exchange Enqueue takes several
 // times as long, and any error of NCCL's aborts the communicator, whose later calls repeat it.
@@ -33,8 +41,7 @@ func InitNonBlocking(ctx context.Context, device *cuda.Device, id ID, size, rank
 // invoke makes a call that may go on in the background, and returns when it has ended, or when
 // ctx or the communicator has. The caller holds c.inside, or has the only reference to c.
 //
-// Until version 2.27, NCCL keeps such a call's state in the thread that made it. So that thread
-// does nothing else meanwhile, and is also the one that aborts.
+// Older versions keep such a call's state in the thread that made it, so that thread does nothing else meanwhile.
 func (c *Comm) invoke(ctx context.Context, call func() error) error {
 	if !c.nonBlocking {
 		return call()
@@ -50,9 +57,22 @@ func (c *Comm) invoke(ctx context.Context, call func() error) error {
 	}
 	if err != nil {
 		c.end(err)
-		_ = c.free(true) // The call's error says more.
+		c.abortAside()
 	}
 	return err
+}
+
+// abortAside may return before the abort has. Abort waits for the rest.
+func (c *Comm) abortAside() {
+	aborted := make(chan struct{})
+	go func() {
+		defer close(aborted)
+		_ = c.free(true) // The call's error says more.
+	}()
+	select {
+	case <-aborted:
+	case <-time.After(abortPatience):
+	}
 }
 
 func pause(waited time.Duration) {

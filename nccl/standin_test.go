@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/standin"
@@ -58,34 +59,123 @@ func TestAFailureInTheBackgroundFailsInit(t *testing.T) {
 	}
 }
 
-func TestAbortFreesACallThatWaitsForADeadPeer(t *testing.T) {
-	if !standin.Rerun(t, 2, "a") {
-		return
-	}
+// withDeadPeer returns rank 0 of a non-blocking pair whose other rank is gone.
+func withDeadPeer(t *testing.T) (*Comm, *cuda.Stream, cuda.Array) {
 	device := openGPU(t, "cuda:0")
 	comms, err := initPair(t, [2]*cuda.Device{device, openGPU(t, "cuda:1")})
 	if err != nil {
 		t.Fatal(err)
 	}
-	stream := must(device.Stream(t.Context()))
-	data := must(cuda.FromSlice(t.Context(), stream, []int32{1})).Array
 	if err := comms[1].Abort(); err != nil {
 		t.Fatal(err)
 	}
+	stream := must(device.Stream(t.Context()))
+	return comms[0], stream, must(cuda.FromSlice(t.Context(), stream, []int32{1})).Array
+}
 
-	sent := make(chan error)
-	go func() { sent <- comms[0].Enqueue(stream, Send(data, 1)) }()
-	for comms[0].inside.TryLock() {
-		comms[0].inside.Unlock()
-		runtime.Gosched()
+func (c *Comm) isInside() bool {
+	if !c.inside.TryLock() {
+		return true
 	}
-	// The stand-in would refuse a question or an abort from this thread.
+	c.inside.Unlock()
+	return false
+}
+
+func await(t *testing.T, holds func() bool) {
+	for deadline := time.Now().Add(time.Minute); !holds(); runtime.Gosched() {
+		if time.Now().After(deadline) {
+			t.Error("waited a minute in vain")
+			return
+		}
+	}
+}
+
+func TestAnOldVersionIsRefusedNonBlocking(t *testing.T) {
+	if !standin.Rerun(t, 1, "a", "MUSTER_STANDIN_NCCL_VERSION=21805") {
+		return
+	}
+	device := openGPU(t, "cuda:0")
+	if _, err := InitNonBlocking(t.Context(), device, must(NewID()), 1, 0); err == nil || !strings.Contains(err.Error(), "install 2.19.3") {
+		t.Errorf("got %v", err)
+	}
+	oneRank(t, device, must(Init(device, must(NewID()), 1, 0)))
+}
+
+func TestCloseAfterAnUnnoticedErrorAborts(t *testing.T) {
+	if !standin.Rerun(t, 2, "a") {
+		return
+	}
+	comm, stream, data := withDeadPeer(t)
+	if err := comm.Enqueue(stream, AllReduce(data, data, Sum)); err != nil {
+		t.Fatal(err)
+	}
+	await(t, func() bool { return comm.Err() != nil })
+	if err := comm.Close(); err == nil || !strings.Contains(err.Error(), "remote process exited") {
+		t.Errorf("Close gave %v", err)
+	}
+	if err := stream.Sync(t.Context()); err != nil {
+		t.Error(err)
+	}
+}
+
+func TestGraphsEndWithTheirCommunicator(t *testing.T) {
+	if !standin.Rerun(t, 2, "a") {
+		return
+	}
+	for name, end := range map[string]func(*Comm) error{"Close": (*Comm).Close, "Abort": (*Comm).Abort} {
+		comm, stream, data := withDeadPeer(t)
+		graph := must(stream.Device().Capture(func(s *cuda.Stream) error { return comm.Enqueue(s, AllReduce(data, data, Sum)) }))
+		if err := end(comm); err != nil {
+			t.Errorf("%s: %v", name, err)
+		}
+		if err := stream.Replay(graph); !errors.Is(err, cuda.ErrClosed) {
+			t.Errorf("a replay after %s gave %v", name, err)
+		}
+	}
+}
+
+func TestAbortFreesACaptureThatWaitsForADeadPeer(t *testing.T) {
+	if !standin.Rerun(t, 2, "a") {
+		return
+	}
+	comm, stream, data := withDeadPeer(t)
+	aborted := make(chan error)
+	_, err := stream.Device().Capture(func(s *cuda.Stream) error {
+		if err := comm.Enqueue(s, AllReduce(data, data, Sum)); err != nil {
+			t.Fatal(err)
+		}
+		go func() {
+			await(t, comm.isInside)
+			aborted <- comm.Abort()
+		}()
+		if err := comm.Enqueue(s, Send(data, 1)); !errors.Is(err, ErrClosed) {
+			t.Errorf("the call gave %v", err)
+		}
+		return nil
+	})
+	if !errors.Is(err, cuda.ErrClosed) {
+		t.Errorf("the capture gave %v", err)
+	}
+	if err := <-aborted; err != nil {
+		t.Error(err)
+	}
+}
+
+func TestAbortFreesACallThatWaitsForADeadPeer(t *testing.T) {
+	if !standin.Rerun(t, 2, "a") {
+		return
+	}
+	comm, stream, data := withDeadPeer(t)
+	sent := make(chan error)
+	go func() { sent <- comm.Enqueue(stream, Send(data, 1)) }()
+	await(t, comm.isInside)
+	// The stand-in would refuse a question from this thread.
 	for range 1000 {
-		if err := comms[0].Err(); err != nil {
+		if err := comm.Err(); err != nil {
 			t.Fatalf("while the call waits: %v", err)
 		}
 	}
-	if err := comms[0].Abort(); err != nil {
+	if err := comm.Abort(); err != nil {
 		t.Error(err)
 	}
 	if err := <-sent; !errors.Is(err, ErrClosed) {

@@ -7,8 +7,8 @@
 // on stderr that starts "stand-in:", if its thread has no context, or if the context, stream,
 // event, buffer, module and communicator that it involves are not all of one GPU.
 //
-// Their NCCL launches a non-blocking call only once it has been polled, and takes polls and an abort only from
-// that call's thread. A process dies as it creates a communicator if MUSTER_STANDIN_DIE_IN_NCCL_INIT is set.
+// Their NCCL launches a non-blocking call only once it has been polled, and takes polls only from that call's thread.
+// MUSTER_STANDIN_NCCL_VERSION sets its version, and with MUSTER_STANDIN_DIE_IN_NCCL_INIT creating a communicator is fatal.
 //
 // Their NVRTC takes only what compiles for CPUs, and they load no other cubin.
 // Of PTX they run only arithmetic, branches, and loads and stores of global memory.

@@ -26,6 +26,7 @@ type link struct {
 	id         nccl.ID
 	size, rank int
 	device     *cuda.Device // keeps the context alive
+	ending     sync.Once
 }
 
 // parked holds, for each GPU of a worker, the link that its last job left in good order.
@@ -194,10 +195,14 @@ func (l *link) init(ctx context.Context, nonBlocking bool) (err error) {
 }
 
 // end frees a link, which may be nil or have ended already.
-func (l *link) end(abort bool) error {
-	if l == nil {
-		return nil
+func (l *link) end(abort bool) (err error) {
+	if l != nil {
+		l.ending.Do(func() { err = l.free(abort) })
 	}
+	return err
+}
+
+func (l *link) free(abort bool) error {
 	ended := make(chan error, 1)
 	go func() {
 		var err error

@@ -100,7 +100,9 @@ static void launch(group *g) {
   communicator *c = g->communicator;
   if (!g->stream->capture && c->last_stream != g->stream) enqueue_wait(g->stream, c->last_stream, c->last_position);
   enqueue(g->stream, run_group, g, (char *)&g->calls[g->count] - (char *)g);
-  if (!g->stream->capture) c->last_stream = g->stream, c->last_position = g->stream->enqueued;
+  work_list *capture = g->stream->capture;
+  if (!capture) c->last_stream = g->stream, c->last_position = g->stream->enqueued;
+  else if (!capture->holders) capture->holders = &c->graphs, c->graphs++;
 }
 
 static bool sends_to_the_dead(group *g) {

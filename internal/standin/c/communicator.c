@@ -26,7 +26,7 @@ typedef struct {
   char host[128], uuid[sizeof gpus->uuid];
 } identity;
 
-API int ncclGetVersion(int *version) { return *version = 22803, 0; }
+API int ncclGetVersion(int *version) { return *version = atoi(getenv("MUSTER_STANDIN_NCCL_VERSION") ?: "22803"), 0; }
 API const char *ncclGetLastError(communicator *c) { return last_refusal; }
 
 API const char *ncclGetErrorString(int code) {
@@ -116,11 +116,12 @@ static int compare_identities(communicator *c) {
 }
 
 // Needs the lock. Breaks the connections, which frees any call that waits on them.
+// Like NCCL, it then waits for every graph that has captured a call to be destroyed.
 static void end(communicator *c) {
   c->object.kind = DESTROYED;
   for (int peer = 0; peer < c->size; peer++) shutdown(c->from[peer], SHUT_RDWR);
   pthread_cond_broadcast(&changed);
-  while (c->running) pthread_cond_wait(&changed, &lock);
+  while (c->running || c->graphs) pthread_cond_wait(&changed, &lock);
   for (int peer = 0; peer < c->size; peer++) close(c->from[peer]);
   close(c->to[c->rank]);
 }
@@ -183,11 +184,11 @@ API int ncclCommInitRankConfig(communicator **created, int size, unique_id id, i
   LOCKED;                                                                                           \
   int entered = check_context(__func__);                                                            \
   if (entered && entered != ILLEGAL_ADDRESS) return NCCL_CUDA_ERROR;                                \
-  if (check_object(__func__, c, COMMUNICATOR, "communicator")) return NCCL_INVALID_ARGUMENT;        \
-  if (c->unsettled && !pthread_equal(c->caller, pthread_self())) REFUSE(NCCL_INVALID_USAGE, "another thread's call has not ended")
+  if (check_object(__func__, c, COMMUNICATOR, "communicator")) return NCCL_INVALID_ARGUMENT
 
 API int ncclCommGetAsyncError(communicator *c, int *error) {
   ENTER_COMMUNICATOR;
+  if (c->unsettled && !pthread_equal(c->caller, pthread_self())) REFUSE(NCCL_INVALID_USAGE, "another thread's call has not ended");
   *error = c->connecting || (c->pending && !advance(c)) ? NCCL_IN_PROGRESS : c->error;
   if (*error == 0) c->unsettled = false;
   return 0;
@@ -202,7 +203,7 @@ API int ncclCommAbort(communicator *c) {
 
 API int ncclCommDestroy(communicator *c) {
   ENTER_COMMUNICATOR;
-  if (c->unsettled) REFUSE(NCCL_INVALID_ARGUMENT, "the last call has not succeeded");
+  if (c->unsettled || c->error) REFUSE(NCCL_INVALID_ARGUMENT, "the last call has not succeeded");
   while (c->last_stream && c->last_stream->done < c->last_position) pthread_cond_wait(&changed, &lock);
   return end(c), 0;
 }

@@ -13,11 +13,11 @@ typedef struct {
   object object;
   int rank, size;
   int to[MAX_RANKS], from[MAX_RANKS];  // the same socket, but for the rank itself
-  int error, running;
+  int error, running, graphs;
   stream *last_stream;  // NCCL runs a communicator's calls in order, whatever their streams
   uint64_t last_position;
 
-  // A non-blocking call is unsettled until the thread that made it has seen it succeed, or has aborted.
+  // A non-blocking call is unsettled until the thread that made it has seen it succeed.
   bool non_blocking, unsettled, connecting;
   _Atomic bool aborting;
   pthread_t caller;

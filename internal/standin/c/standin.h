@@ -48,6 +48,7 @@ typedef struct work {
 
 typedef struct {
   work *first, *last;
+  int *holders;  // a communicator's count of the captures and graphs that use it
 } work_list;
 
 typedef struct {

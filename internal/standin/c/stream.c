@@ -194,6 +194,7 @@ API int cuGraphInstantiateWithFlags(graph **created, graph *graph, unsigned long
   ENTER;
   OWN(graph, GRAPH);
   *created = new_object(GRAPH, sizeof *graph);
+  if (graph->works.holders) ++*graph->works.holders;
   return (*created)->works = graph->works, 0;
 }
 
@@ -208,6 +209,8 @@ API int cuGraphLaunch(graph *graph, stream *stream) {
 API int cuGraphDestroy(graph *graph) {
   ENTER;
   OWN(graph, GRAPH);
+  if (graph->works.holders) --*graph->works.holders;
+  pthread_cond_broadcast(&changed);
   return graph->object.kind = DESTROYED, 0;
 }
 
