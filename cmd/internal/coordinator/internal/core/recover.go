@@ -37,7 +37,7 @@ func (c *Core) stopIfNeverWhole(j *jobState) {
 
 func succeeded(exit *wire.RankExit) bool { return exit != nil && exit.Code == 0 }
 
-// judgeLosses blames the failures that were not forgiven, and reports whether there were any failures.
+// judgeLosses blames the failures that were not forgiven, and reports whether any rank failed or was gone on without.
 func (c *Core) judgeLosses(j *jobState) (hadAny bool) {
 	exits, forgiven := j.progress.exits, map[int]bool{}
 	for _, exit := range exits {
@@ -57,5 +57,5 @@ func (c *Core) judgeLosses(j *jobState) (hadAny bool) {
 			c.rankFailed(j, ended.Rank, exit)
 		}
 	}
-	return slices.ContainsFunc(exits, func(exit *wire.RankExit) bool { return !succeeded(exit) })
+	return len(forgiven) > 0 || slices.ContainsFunc(exits, func(exit *wire.RankExit) bool { return !succeeded(exit) })
 }

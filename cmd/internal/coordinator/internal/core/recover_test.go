@@ -51,3 +51,11 @@ func TestANewCoordinatorStartsNoGangThatHasLostANode(t *testing.T) {
 		t.Errorf("started without node a: %v", w.starts)
 	}
 }
+
+func TestSurvivorsMayGoOnWithoutARankThatLeftWithCode0(t *testing.T) {
+	w := newWorld(t, "a", "b")
+	id := w.submit(job.Spec{Nodes: 2, Recover: true})
+	w.finish("a", succeeds)
+	w.finish("b", wire.RankExit{Dropped: []int{0}, Balance: 7}) // its last call with a was never matched
+	w.expect(id, job.Succeeded, 0, "")
+}

@@ -89,7 +89,7 @@ func (c *Core) blameNode(j *jobState, index int, cause string) {
 // checkComplete looks for reasons why an attempt with no failed rank still did not succeed.
 func (c *Core) checkComplete(j *jobState) {
 	if j.mayRecover() && c.judgeLosses(j) {
-		return // The calls of a rank that died match nobody's.
+		return // The calls of a rank that died or left match nobody's.
 	}
 	var balance uint64
 	for rank, exit := range j.progress.exits {
