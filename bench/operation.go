@@ -95,11 +95,11 @@ var operations = map[string]operation{
 	"sendrecv": {
 		neverInPlace: true, busFactor: once,
 		call: func(ctx context.Context, r *runner, dst, src collective.Buffer) error {
-			return r.calls.Group(ctx, func() error {
-				if err := r.calls.Send(ctx, src, (r.rank+1)%r.ranks); err != nil {
+			return r.calls.Group(ctx, func(group *collective.Comm) error {
+				if err := group.Send(ctx, src, (r.rank+1)%r.ranks); err != nil {
 					return err
 				}
-				return r.calls.Recv(ctx, dst, (r.rank+r.ranks-1)%r.ranks)
+				return group.Recv(ctx, dst, (r.rank+r.ranks-1)%r.ranks)
 			})
 		},
 		origin: func(r *runner, _ int) (int, int) { return (r.rank + r.ranks - 1) % r.ranks, 0 },

@@ -78,13 +78,13 @@ func (b *Buffer) bounds() (from, to uintptr) {
 	return from, from + uintptr(len(b.host))
 }
 
-var errNoBuffer = errors.New("a buffer is missing; make one with Host or Device")
-
 // prepare checks b. An array of the host device becomes plain bytes, once the work on it is done.
-func (b *Buffer) prepare(ctx context.Context) error {
+func (b *Buffer) prepare(ctx context.Context, role string) error {
 	switch {
+	case !b.elem.Valid() && b.host != nil:
+		return fmt.Errorf("the %s has no element type of package dtype", role)
 	case !b.elem.Valid():
-		return errNoBuffer
+		return fmt.Errorf("the %s is missing; make one with Host or Device", role)
 	case len(b.host)&(b.elem.Size()-1) != 0:
 		return fmt.Errorf("%d bytes are not a whole number of %v", len(b.host), b.elem)
 	case !b.isArray || b.onGPU():
@@ -98,10 +98,13 @@ func (b *Buffer) prepare(ctx context.Context) error {
 
 // prepareBoth prepares two buffers of one call, which must be of one type and in one kind of memory.
 func prepareBoth(ctx context.Context, dst, src *Buffer) error {
-	if err := dst.prepare(ctx); err != nil || dst == src {
+	if dst == src {
+		return dst.prepare(ctx, "buffer")
+	}
+	if err := src.prepare(ctx, "source"); err != nil {
 		return err
 	}
-	if err := src.prepare(ctx); err != nil {
+	if err := dst.prepare(ctx, "destination"); err != nil {
 		return err
 	}
 	if dst.elem != src.elem {

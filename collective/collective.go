@@ -35,10 +35,10 @@ type PeerError = call.PeerError
 func Join(ctx context.Context) (*Comm, error) {
 	m, err := enter(ctx)
 	if err != nil {
-		return nil, err
+		return nil, call.Explain(ctx, err)
 	}
 	comm, err := m.newComm(ctx, "job", m.everyone())
-	if err = errors.Join(err, m.release()); err != nil {
+	if err = errors.Join(call.Explain(ctx, err), m.release()); err != nil {
 		return nil, fmt.Errorf("rank %d: join the job: %w", m.session.Rank, err)
 	}
 	return comm, nil

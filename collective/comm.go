@@ -15,18 +15,14 @@ import (
 	"github.com/muster-gpu/muster/collective/internal/gpu"
 	"github.com/muster-gpu/muster/collective/internal/host"
 	"github.com/muster-gpu/muster/cuda"
-	"github.com/muster-gpu/muster/internal/rendezvous"
 )
-
-// verdictWait is how long a rank that has lost a peer waits for its node to say why.
-// The peer's end is then on record before this rank's, so the job blames the right one.
-const verdictWait = time.Second
 
 // Comm is one rank's end of a communicator. It takes one call at a time;
 // goroutines that communicate at once each need their own, from [Comm.Split].
 type Comm struct {
-	state  *communicator
-	stream *cuda.Stream
+	state   *communicator
+	stream  *cuda.Stream
+	grouped bool // a Group has handed it out
 }
 
 type communicator struct {
@@ -47,7 +43,7 @@ type communicator struct {
 	splits   int
 	host     *host.Comm
 	gpu      *gpu.Comm // nil unless every rank has a GPU
-	grouping bool
+	group    group
 	messages []message
 }
 
@@ -59,19 +55,29 @@ func (c *Comm) Size() int { return len(c.state.ranks) }
 
 // Device opens the rank's device on first use, held to the job's share of memory and streams.
 // It is closed, with all that was made through it, when the rank's last communicator is.
-func (c *Comm) Device() (*cuda.Device, error) { return c.state.member.device() }
+func (c *Comm) Device() (*cuda.Device, error) {
+	if c.unset() {
+		return nil, errNoComm
+	}
+	return c.state.member.device()
+}
 
 // On returns a view of the communicator whose calls on GPU buffers are put on stream and
 // not waited for. Calls on other buffers still finish before they return.
 //
 // Such calls may be captured in a graph, after one that was not, if no other rank shares the GPU.
-func (c *Comm) On(stream *cuda.Stream) *Comm { return &Comm{c.state, stream} }
+func (c *Comm) On(stream *cuda.Stream) *Comm {
+	if c == nil {
+		return nil
+	}
+	return &Comm{c.state, stream, c.grouped}
+}
 
 // Wait waits for the stream of a view from [Comm.On]. Unlike the stream's own Sync it
 // reports a lost peer, which would otherwise leave undefined results behind in silence.
 func (c *Comm) Wait(ctx context.Context) error {
-	s := c.state
-	if err := s.begin(ctx); err != nil {
+	s, err := c.begin(ctx, "wait")
+	if err != nil {
 		return err
 	}
 	defer s.end()
@@ -81,7 +87,7 @@ func (c *Comm) Wait(ctx context.Context) error {
 	case s.gpu == nil:
 		return c.stream.Sync(ctx)
 	}
-	return s.outcome("wait", s.gpu.Wait(ctx, c.stream))
+	return s.outcome(ctx, "wait", s.gpu.Wait(ctx, c.stream))
 }
 
 // Path says how calls on buffers like b travel. The backend is local, shm, tcp, shm+tcp, fused,
@@ -94,8 +100,11 @@ func (c *Comm) Path(b Buffer) (backend, detail string) {
 }
 
 // Split divides the ranks into communicators, one for each color, ordered by key and then by
-// rank. Every rank calls it. One whose color is negative gets nil. Close each that is not.
+// rank. Every rank calls it. One whose color is negative gets nil, which only Close accepts.
 func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
+	if c.unset() {
+		return nil, errNoComm
+	}
 	s := c.state
 	choices := make([]int64, 2*c.Size())
 	all, mine := Host(choices), Host([]int64{int64(color), int64(key)})
@@ -117,7 +126,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	}
 	part, err := s.member.newComm(ctx, fmt.Sprintf("%s/%d.%d", s.name, s.splits, color), ranks)
 	if err != nil {
-		return nil, fmt.Errorf("rank %d: split: %w", s.rank, s.audit.Fail(err))
+		return nil, fmt.Errorf("rank %d: split: %w", s.rank, s.audit.Fail(call.Explain(ctx, err)))
 	}
 	return part, nil
 }
@@ -126,6 +135,9 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 // others', and frees the communicator. It returns what broke the communicator, if anything did.
 // A call that is under way in another goroutine fails.
 func (c *Comm) Close() error {
+	if c.unset() {
+		return nil
+	}
 	s := c.state
 	for !s.calling.CompareAndSwap(0, 1) {
 		_ = s.audit.Fail(ErrClosed)
@@ -145,7 +157,7 @@ func (c *Comm) Close() error {
 		err = fmt.Errorf("other ranks still needed this one: %s", lost.Cause)
 	}
 	if err != nil {
-		err = cmp.Or(s.failure, fmt.Errorf("rank %d: close: %w", s.rank, err))
+		err = cmp.Or(s.failure, fmt.Errorf("rank %d: close: %w%s", s.rank, err, s.numbering()))
 	}
 	if s.gpu != nil {
 		err = errors.Join(err, s.gpu.Close())
@@ -156,7 +168,12 @@ func (c *Comm) Close() error {
 	return errors.Join(err, s.member.release())
 }
 
-var errConcurrent = errors.New("another call on this communicator is under way; give each goroutine its own, from Split")
+var (
+	errConcurrent = errors.New("another call on this communicator is under way; give each goroutine its own, from Split")
+	errNoComm     = errors.New("the communicator is nil or zero; Split gives none for a negative color")
+)
+
+func (c *Comm) unset() bool { return c == nil || c.state == nil }
 
 // take takes an open communicator. Unless it fails, the caller must end the call.
 func (c *communicator) take() error {
@@ -173,26 +190,46 @@ func (c *communicator) take() error {
 }
 
 // begin is take for a communicator that must be whole.
-func (c *communicator) begin(ctx context.Context) error {
-	if err := c.take(); err != nil {
+func (c *Comm) begin(ctx context.Context, name string) (*communicator, error) {
+	// A nil context must panic before the communicator is taken, or a deferred Close would wait for ever.
+	ended := ctx.Err() != nil
+	if c.unset() {
+		return nil, errNoComm
+	}
+	s := c.state
+	if err := s.take(); err != nil {
+		return nil, err
+	}
+	err := errInGroup
+	if c.grouped || !s.group.open {
+		if !ended && s.audit.Err() == nil {
+			return s, nil
+		}
+		err = s.outcome(ctx, name, s.obstacle(ctx))
+	}
+	s.end()
+	return nil, err
+}
+
+// obstacle returns why no call can succeed, or nil.
+func (c *communicator) obstacle(ctx context.Context) error {
+	if err := c.audit.Err(); err != nil || ctx.Err() == nil {
 		return err
 	}
-	err := c.audit.Err()
-	if err == nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	if err != nil {
-		err = c.outcome("before this call", err)
-		c.end()
-	}
-	return err
+	return context.Cause(ctx)
 }
 
 func (c *communicator) end() { cache.Publish(&c.calling, 0) }
 
-// record enters the collective call under way into the audit and the balance.
-// Rank 0 adds what all the others together take away.
-func (c *communicator) record() {
+// record enters the collective call under way into the audit, the balance and any open group.
+// In the balance, rank 0 adds what all the others together take away.
+func (c *communicator) record(ctx context.Context, dst, src *Buffer) {
+	if c.group.open {
+		if !c.call.Writes(c.rank) {
+			dst = nil
+		}
+		c.group.add(ctx, dst, src)
+	}
 	hash := c.call.Hash(c.audit.Record(&c.call))
 	if c.rank == 0 {
 		*c.balance += hash * uint64(len(c.ranks)-1)
@@ -200,56 +237,3 @@ func (c *communicator) record() {
 		*c.balance -= hash
 	}
 }
-
-// outcome breaks the communicator unless err is nil, and returns the best account of why.
-func (c *communicator) outcome(during string, err error) error {
-	if err == nil {
-		return nil
-	}
-	if c.failure == nil {
-		if lost, isPeer := errors.AsType[*PeerError](err); isPeer && c.audit.Gone(lost.Rank) == nil || errors.Is(err, gpu.ErrNetwork) {
-			c.audit.AwaitReason()
-		}
-		if lost, isPeer := errors.AsType[*PeerError](err); isPeer {
-			err = cmp.Or(c.audit.Gone(lost.Rank), err) // That says more than a refused connection.
-		}
-		c.failure = fmt.Errorf("rank %d: %s: %w", c.rank, during, c.verdict(during, c.audit.Fail(err)))
-	}
-	return c.failure
-}
-
-// verdict prefers the node's account of a lost peer to what a transport made of it.
-func (c *communicator) verdict(during string, err error) error {
-	lost, isPeer := errors.AsType[*PeerError](err)
-	if !isPeer && !errors.Is(err, gpu.ErrNetwork) {
-		return err
-	}
-	ctx, cancel := context.WithCancelCause(context.Background())
-	defer cancel(nil)
-	defer c.member.watch(func(ending rendezvous.Ending) {
-		switch rank := slices.Index(c.ranks, ending.Rank); {
-		case rank >= 0 && rank != c.rank && ending.Cause != "":
-			cancel(&PeerError{Rank: rank, Cause: ending.Cause})
-		case rank == c.rank:
-			cancel(err)
-		case isPeer && rank == lost.Rank:
-			cancel(errLeftEarly)
-		}
-	})()
-	select {
-	case <-ctx.Done():
-	case <-time.After(verdictWait):
-		return err
-	}
-	if cause := context.Cause(ctx); !errors.Is(cause, errLeftEarly) {
-		return cause
-	}
-	// The peer's exit code hides that it is to blame, and this rank's would take its place.
-	if session := c.member.session; !session.Gang.Recover {
-		blame := func(ctx context.Context, text string) error { return session.Blame(ctx, c.ranks[lost.Rank], text) }
-		tellNode(blame, fmt.Sprintf("exited with code 0 while rank %d still needed it (%s)", session.Rank, during))
-	}
-	return err
-}
-
-var errLeftEarly = errors.New("the peer exited with code 0")

@@ -131,7 +131,7 @@ func TestMessagesKeepTheirOrder(t *testing.T) {
 		mustRun(t, layout, func(ctx context.Context, c *Comm) error {
 			sent := [][]int32{slices.Repeat([]int32{1}, 1<<20), {}, {2}, slices.Repeat([]int32{3}, 1<<20)}
 			var got [][]int32
-			err := c.Group(ctx, func() (err error) {
+			err := c.Group(ctx, func(c *Comm) (err error) {
 				for _, message := range sent {
 					got = append(got, make([]int32, len(message)))
 					err = errors.Join(err, c.Send(ctx, Host(message), 1-c.Rank()), c.Recv(ctx, Host(got[len(got)-1]), 1-c.Rank()))

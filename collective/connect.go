@@ -30,7 +30,7 @@ func (m *member) newComm(ctx context.Context, name string, ranks []int) (*Comm, 
 	m.retain()
 	c.audit = audit.Start(audit.Config{
 		Rank: c.rank, Size: len(ranks), Peers: peers, JobRanks: ranks, Busy: c.calling.Load,
-		Fault: func(message string) { tellNode(m.session.Fault, message) },
+		Fault: func(message string) { tellNode(m.session.Fault, message+c.numbering()) },
 		Stall: (&stallReporter{session: m.session}).report,
 	})
 	c.stopWatching = m.watch(c.hear)

@@ -60,25 +60,24 @@ func (c *Comm) AllToAll(ctx context.Context, dst, src Buffer) error {
 }
 
 func (c *Comm) run(ctx context.Context, kind call.Kind, op Op, root int, dst, src *Buffer) error {
-	s := c.state
-	if err := s.begin(ctx); err != nil {
+	s, err := c.begin(ctx, kind.String())
+	if err != nil {
 		return err
 	}
 	defer s.end()
 	if s.open(kind, op); kind != call.Barrier {
 		if err := s.describeEven(ctx, root, dst, src); err != nil {
-			return s.refusal(err)
+			return s.refusal(kind.String(), err)
 		}
 	}
-	s.record()
-	var err error
+	s.record(ctx, dst, src)
 	if dst.isArray {
-		err = s.gpu.Run(ctx, &gpu.Request{Call: s.call, Dst: dst.array, Src: src.array, Stream: c.stream, Hold: s.grouping})
+		err = s.gpu.Run(ctx, &gpu.Request{Call: s.call, Dst: dst.array, Src: src.array, Stream: c.stream, Hold: s.group.open})
 	} else {
 		err = s.host.Run(ctx, &s.call, dst.host, src.host)
 	}
 	if err != nil {
-		return s.outcome(kind.String(), err)
+		return s.outcome(ctx, kind.String(), err)
 	}
 	return nil
 }
@@ -92,8 +91,8 @@ func (c *communicator) open(kind call.Kind, op Op) {
 	}
 }
 
-func (c *communicator) refusal(err error) error {
-	return fmt.Errorf("rank %d: %v: %w", c.rank, c.call.Kind, err)
+func (c *communicator) refusal(name string, err error) error {
+	return fmt.Errorf("rank %d: %s: %w%s", c.rank, name, err, c.numbering())
 }
 
 func (c *communicator) checkRank(role string, rank int) error {
@@ -114,6 +113,9 @@ func (c *communicator) describe(ctx context.Context, root int, dst, src *Buffer)
 		case call.Reduce, call.Gather, call.GatherV:
 			*dst = *src
 		case call.Scatter, call.ScatterV:
+			if err := dst.prepare(ctx, "destination"); err != nil { // before it could be called a source
+				return err
+			}
 			*src = *dst
 		}
 	}

@@ -31,11 +31,11 @@ func ExampleComm_Group() {
 	err := collective.RunLocal(context.Background(), 3, "cpu", func(ctx context.Context, comm *collective.Comm) error {
 		rank, size := comm.Rank(), comm.Size()
 		sent, received := []int32{int32(10 * rank)}, []int32{0}
-		err := comm.Group(ctx, func() error {
-			if err := comm.Send(ctx, collective.Host(sent), (rank+1)%size); err != nil {
+		err := comm.Group(ctx, func(group *collective.Comm) error {
+			if err := group.Send(ctx, collective.Host(sent), (rank+1)%size); err != nil {
 				return err
 			}
-			return comm.Recv(ctx, collective.Host(received), (rank+size-1)%size)
+			return group.Recv(ctx, collective.Host(received), (rank+size-1)%size)
 		})
 		fmt.Println("rank", rank, "got", received[0])
 		return err

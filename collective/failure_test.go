@@ -73,7 +73,7 @@ func TestRanksThatDisagreeAreNamed(t *testing.T) {
 		"operation":  {allReduce(of(4), Sum), broadcast(0), []string{"allreduce", "broadcast"}},
 		"two roots":  {broadcast(0), broadcast(1), []string{"root 0", "root 1"}},
 		"no root":    {broadcast(1), broadcast(2), []string{"root 1", "root 2"}},
-		"block size": {gatherV(1), gatherV(2), []string{"of 1 float32", "of 2 float32"}},
+		"block size": {gatherV(1), gatherV(2), []string{"rank 1 sent 2 float32", "rank 0 expected 1 float32"}},
 	}
 	for name, c := range cases {
 		for _, layout := range []string{"aaa", "abc", "aab"} {
@@ -100,7 +100,7 @@ func requireMismatch(t *testing.T, words []string, found []error) {
 		}
 		// A rank that has run ahead may be met at its barrier instead.
 		has := func(words string) bool { return strings.Contains(err.Error(), words) }
-		if both := has(words[0]) && has(words[1]) || has("barrier"); !both || !has("rank 1 called") {
+		if both := has(words[0]) && has(words[1]) || has("barrier"); !both || !has("rank 1 called") && !has("rank 1 sent") {
 			t.Errorf("rank %d got %v; want rank 1 and %q", rank, err, words)
 		}
 	}

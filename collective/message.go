@@ -31,53 +31,31 @@ func (c *Comm) Recv(ctx context.Context, dst Buffer, peer int) error {
 }
 
 func (c *Comm) transfer(ctx context.Context, buffer *Buffer, peer int, send bool) error {
-	s := c.state
-	if err := s.begin(ctx); err != nil {
+	name, written := "receive", buffer
+	if send {
+		name, written = "send", nil
+	}
+	s, err := c.begin(ctx, name)
+	if err != nil {
 		return err
 	}
 	defer s.end()
 	s.open(call.Transfer, 0)
-	err := s.checkRank("peer", peer)
-	if err == nil && peer == s.rank && !s.grouping {
+	err = s.checkRank("peer", peer)
+	if err == nil && peer == s.rank && !s.group.open {
 		err = errors.New("a rank can send to itself only within a Group")
 	}
 	if err == nil {
 		err = s.describe(ctx, 0, buffer, buffer)
 	}
 	if err != nil {
-		return s.refusal(err)
+		return s.refusal(name, err)
 	}
-	if s.queue(peer, send, buffer); s.grouping {
+	if s.queue(peer, send, buffer); s.group.open {
+		s.group.add(ctx, written, buffer)
 		return nil
 	}
-	return s.outcome(call.Transfer.String(), s.deliver(ctx, 0, c.stream, false))
-}
-
-// Group runs calls, and lets the sends and receives that it makes on this communicator
-// proceed together, so that their order cannot deadlock. On GPUs its collectives are also
-// launched together. No result is ready before Group returns, so no call may use a buffer
-// that another writes. If calls fails, the communicator breaks.
-func (c *Comm) Group(ctx context.Context, calls func() error) error {
-	s := c.state
-	if err := s.begin(ctx); err != nil {
-		return err
-	}
-	nested := s.grouping
-	s.grouping = true
-	s.end()
-	failure := calls()
-	if nested {
-		return failure
-	}
-
-	if err := s.begin(ctx); err != nil {
-		return err
-	}
-	defer s.end()
-	if s.grouping = false; failure == nil {
-		failure = s.deliver(ctx, 0, c.stream, false)
-	}
-	return s.outcome("group", failure)
+	return s.outcome(ctx, name, s.deliver(ctx, 0, c.stream, false))
 }
 
 // queue adds a message of the call under way.
@@ -124,7 +102,7 @@ func (c *communicator) deliver(ctx context.Context, from int, stream *cuda.Strea
 		return c.host.Exchange(ctx)
 	}
 	if together {
-		return c.gpu.Run(ctx, &gpu.Request{Call: c.call, Stream: stream, Hold: c.grouping})
+		return c.gpu.Run(ctx, &gpu.Request{Call: c.call, Stream: stream, Hold: c.group.open})
 	}
 	return c.gpu.Exchange(ctx, stream)
 }
@@ -142,7 +120,7 @@ func (c *communicator) copyToSelf(messages []message) error {
 			return fmt.Errorf("%w: rank %d's sends to itself and its receives differ in number", ErrMismatch, c.rank)
 		}
 		if messages[s].call != messages[r].call {
-			return call.Mismatch(c.rank, messages[s].call, c.rank, messages[r].call)
+			return call.MessageMismatch(c.rank, messages[s].call, c.rank, messages[r].call)
 		}
 		copy(messages[r].buffer.host, messages[s].buffer.host)
 	}

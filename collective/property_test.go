@@ -243,8 +243,8 @@ func (t *trial) call(ctx context.Context, dst, src Buffer) error {
 		}
 		return t.AllToAllV(ctx, dst, src, incoming, t.counts[me])
 	default:
-		return t.Group(ctx, func() error {
-			return errors.Join(t.Send(ctx, src, (me+t.root)%t.Size()), t.Recv(ctx, dst, (me+t.Size()-t.root)%t.Size()))
+		return t.Group(ctx, func(g *Comm) error {
+			return errors.Join(g.Send(ctx, src, (me+t.root)%t.Size()), g.Recv(ctx, dst, (me+t.Size()-t.root)%t.Size()))
 		})
 	}
 }

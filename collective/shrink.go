@@ -7,6 +7,8 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-gpu/muster/collective/internal/audit"
+	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
@@ -15,17 +17,21 @@ const lossTimeout = 2 * time.Minute
 
 // Shrink closes a communicator that has lost a rank, and returns one of the survivors, in
 // their old order. Every survivor calls it once a call has failed with a [PeerError]; more ranks
-// may die meanwhile. The job must have been started with --recover.
+// may die meanwhile. The job must have been started with --recover. A rank is lost once its process
+// has ended, so Shrink waits for that, for up to 2 minutes, also where the rank gave up or closed early.
 //
 // The call that failed may have finished on some ranks and not on others, and leaves its
 // destination undefined. So survivors next agree on their state, for example by a Broadcast.
 // The rank's Device, and all that was made on it, stays valid, but for graphs that captured this
 // communicator's calls: capture those again.
 func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
+	if c.unset() {
+		return nil, errNoComm
+	}
 	s, m := c.state, c.state.member
 	switch err := s.audit.Err(); {
 	case !m.session.Gang.Recover:
-		return nil, errors.New("shrink: the job ends when a rank fails; start it with --recover")
+		return nil, errors.New("shrink: the job ends when a rank fails; only one that `muster run --recover` started goes on")
 	case errors.Is(err, ErrMismatch):
 		return nil, err
 	case err == nil:
@@ -38,8 +44,8 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 	s.end()
 	_ = c.Close() // It would only repeat the failure.
 
-	next, err := m.regroup(ctx, s.lineage, s.ranks)
-	if err = errors.Join(err, m.release()); err != nil {
+	next, err := m.regroup(ctx, s.lineage, s.ranks, s.audit.Err())
+	if err = errors.Join(call.Explain(ctx, err), m.release()); err != nil {
 		return nil, fmt.Errorf("rank %d: shrink: %w", s.rank, err)
 	}
 	return next, nil
@@ -49,12 +55,11 @@ func (c *Comm) Shrink(ctx context.Context) (*Comm, error) {
 // the end. A try is named after the ranks that it counts on, so it succeeds only among those who
 // count on the same, and it fails as soon as one of them ends. A rank that returns from a try
 // which others then abandon finds its communicator broken, and its next Shrink meets theirs.
-func (m *member) regroup(ctx context.Context, lineage string, ranks []int) (*Comm, error) {
-	var failure error
+func (m *member) regroup(ctx context.Context, lineage string, ranks []int, failure error) (*Comm, error) {
 	for {
-		survivors, lost, err := m.awaitLoss(ctx, ranks)
+		survivors, lost, err := m.awaitLoss(ctx, ranks, failure)
 		if err != nil {
-			return nil, errors.Join(err, failure)
+			return nil, fmt.Errorf("%w, after: %v", err, failure) //nolint:errorlint // A PeerError would invite another Shrink.
 		}
 		if err := m.session.Drop(ctx, lost); err != nil {
 			return nil, err
@@ -72,8 +77,16 @@ func (m *member) regroup(ctx context.Context, lineage string, ranks []int) (*Com
 	}
 }
 
-// awaitLoss waits until at least one of the ranks has ended.
-func (m *member) awaitLoss(ctx context.Context, ranks []int) (survivors, lost []int, err error) {
+// awaitLoss waits until at least one of the ranks has ended. The failure says which is expected to.
+func (m *member) awaitLoss(ctx context.Context, ranks []int, failure error) (survivors, lost []int, err error) {
+	suspect := m.session.Rank
+	if peer, isPeer := errors.AsType[*PeerError](failure); isPeer && ctx.Err() == nil { // or else it may be a context's cause
+		suspect = ranks[peer.Rank]
+	}
+	ctx, stopReporting := m.watchWait(ctx, func() audit.Holdup {
+		return audit.Holdup{Text: fmt.Sprintf("Shrink waits for a rank to end; rank %d broke the communicator, and has not", suspect), Rank: suspect}
+	})
+	defer stopReporting()
 	ctx, cancel := context.WithTimeoutCause(ctx, lossTimeout, fmt.Errorf("no rank had ended after %v", lossTimeout))
 	defer cancel()
 	heard := make(chan struct{})

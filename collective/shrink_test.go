@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"github.com/muster-gpu/muster/cuda"
-	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
 func init() {
@@ -55,11 +54,6 @@ func shrinksTo(survivors int, beforeShrink func(*Comm) error) program {
 		}
 		return errors.Join(err, groupAndGraph(ctx, next), next.Close())
 	}
-}
-
-func recovering(gang rendezvous.Gang) rendezvous.Gang {
-	gang.Recover = true
-	return gang
 }
 
 func (o outcome) requireOnlyKills(t *testing.T, count int) {

@@ -13,7 +13,7 @@ import (
 const (
 	// noticeStallAfter is how long ranks wait for another before the job's status says so.
 	noticeStallAfter = 5 * time.Second
-	joinWatchPeriod  = 200 * time.Millisecond
+	watchPeriod      = 200 * time.Millisecond
 	nodeTimeout      = 5 * time.Second
 )
 
@@ -52,6 +52,16 @@ func tellNode(say func(context.Context, string) error, text string) {
 
 // watchJoin reports the ranks that missing returns, until stop. Its context ends at the stall timeout.
 func (m *member) watchJoin(ctx context.Context, missing func() []int) (_ context.Context, stop func()) {
+	return m.watchWait(ctx, func() (holdup audit.Holdup) {
+		if ranks := missing(); len(ranks) > 0 {
+			holdup.Text, holdup.Rank = audit.SayOf(ranks, "has not called Join", "have not called Join"), ranks[0]
+		}
+		return holdup
+	})
+}
+
+// watchWait is for a wait outside any communicator's call, which no auditor sees.
+func (m *member) watchWait(ctx context.Context, explain func() audit.Holdup) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	watching.Go(func() {
@@ -59,11 +69,12 @@ func (m *member) watchJoin(ctx context.Context, missing func() []int) (_ context
 		for ctx.Err() == nil {
 			select {
 			case <-ctx.Done():
-			case <-time.After(joinWatchPeriod):
+			case <-time.After(watchPeriod):
 			}
 			var holdup audit.Holdup
-			if ranks := missing(); len(ranks) > 0 && ctx.Err() == nil {
-				holdup = audit.Holdup{Text: audit.NameRanks(ranks, "has not called Join", "have not called Join"), Rank: ranks[0], Waited: time.Since(start)}
+			if ctx.Err() == nil {
+				holdup = explain()
+				holdup.Waited = time.Since(start)
 			}
 			if err := reporter.report(holdup); err != nil {
 				cancel(err)

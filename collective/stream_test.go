@@ -78,9 +78,9 @@ func groupAndGraph(ctx context.Context, c *Comm) error {
 	at := func(index int) Buffer { return Device(array).Slice(index, index+1) }
 
 	for _, view := range []*Comm{c, c.On(stream)} {
-		err = errors.Join(err, view.Group(ctx, func() error {
-			return errors.Join(view.AllReduce(ctx, at(0), at(0), Sum), view.Broadcast(ctx, at(1), 1),
-				view.Recv(ctx, at(3), int((rank+1)%size)), view.Send(ctx, at(2), int((rank+size-1)%size)))
+		err = errors.Join(err, view.Group(ctx, func(g *Comm) error {
+			return errors.Join(g.AllReduce(ctx, at(0), at(0), Sum), g.Broadcast(ctx, at(1), 1),
+				g.Recv(ctx, at(3), int((rank+1)%size)), g.Send(ctx, at(2), int((rank+size-1)%size)))
 		}))
 	}
 	if err != nil {

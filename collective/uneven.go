@@ -2,6 +2,7 @@ package collective
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"github.com/muster-gpu/muster/collective/internal/call"
@@ -30,8 +31,8 @@ func (c *Comm) AllToAllV(ctx context.Context, dst, src Buffer, dstCounts, srcCou
 
 // runUneven sends each block as a message, so that its two ends compare its size.
 func (c *Comm) runUneven(ctx context.Context, kind call.Kind, root int, dst, src *Buffer, dstCounts, srcCounts []int) error {
-	s := c.state
-	if err := s.begin(ctx); err != nil {
+	s, err := c.begin(ctx, kind.String())
+	if err != nil {
 		return err
 	}
 	defer s.end()
@@ -40,10 +41,10 @@ func (c *Comm) runUneven(ctx context.Context, kind call.Kind, root int, dst, src
 	held := len(s.messages) // those of a group, which wait for its end
 	if err := s.planUneven(ctx, root, dst, src, dstCounts, srcCounts); err != nil {
 		s.dropMessages(held)
-		return s.refusal(err)
+		return s.refusal(kind.String(), err)
 	}
-	s.record()
-	return s.outcome(kind.String(), s.deliver(ctx, held, c.stream, true))
+	s.record(ctx, dst, src)
+	return s.outcome(ctx, kind.String(), s.deliver(ctx, held, c.stream, true))
 }
 
 func (c *communicator) planUneven(ctx context.Context, root int, dst, src *Buffer, dstCounts, srcCounts []int) error {
@@ -62,7 +63,10 @@ func (c *communicator) planUneven(ctx context.Context, root int, dst, src *Buffe
 		if srcCounts[c.rank] != dstCounts[c.rank] {
 			return fmt.Errorf("the rank sends itself %d elements and expects %d", srcCounts[c.rank], dstCounts[c.rank])
 		}
-		return checkOverlap(dst, src, -1)
+		if checkOverlap(dst, src, -1) != nil {
+			return errors.New("the source and the destination overlap, and this call has no form in place")
+		}
+		return nil
 	case call.AllGatherV:
 		for rank := range c.ranks {
 			c.queue(rank, true, src)

@@ -57,9 +57,9 @@ type Auditor struct {
 	tasks    sync.WaitGroup
 
 	counted atomic.Uint64
-	// The call in which patrol last found the rank.
-	busy      uint64
-	busySince time.Time
+	// What patrol last saw of Busy and begun.
+	seen      [2]uint64
+	seenSince time.Time
 
 	mu         sync.Mutex
 	made       uint64 // calls logged
@@ -69,6 +69,7 @@ type Auditor struct {
 	matched    uint64 // calls compared
 	traffic    traffic
 	transfers  []transfer
+	begun      uint64 // how many transfers there have been
 	unreceived error
 	pulses     []pulse     // by rank
 	departures []departure // in order of arrival
@@ -83,6 +84,7 @@ type Auditor struct {
 func Start(config Config) *Auditor {
 	a := &Auditor{
 		Config:    config,
+		seenSince: time.Now(),
 		broken:    make(chan struct{}),
 		gone:      make([]atomic.Pointer[call.PeerError], config.Size),
 		wake:      make(chan struct{}, 1),

@@ -25,6 +25,7 @@ type transfer struct {
 func (a *Auditor) BeginTransfer(peer int, send bool) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	a.begun++
 	if a.transfers = append(a.transfers, transfer{peer, send}); send {
 		a.traffic.Sent[peer]++
 	} else {

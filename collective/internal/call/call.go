@@ -1,9 +1,8 @@
 // Package call describes a collective call in 16 bytes, which ranks compare to
-// find out that they disagree, and holds the errors that ranks have about each other.
+// find out that they disagree, and holds the errors that end a call.
 package call
 
 import (
-	"errors"
 	"fmt"
 	"unsafe"
 
@@ -25,7 +24,7 @@ const (
 	AllToAll
 	Gather
 	Scatter
-	AllGatherV
+	AllGatherV // from here to Transfer, each message has a count of its own
 	AllToAllV
 	GatherV
 	ScatterV
@@ -90,11 +89,25 @@ func (c *Call) Hash(salt uint64) uint64 {
 	return x ^ x>>31
 }
 
+// Writes reports whether the call changes a buffer of the given rank.
+func (c *Call) Writes(rank int) bool {
+	switch c.Kind {
+	case Broadcast:
+		return rank != int(c.Root)
+	case Reduce, Gather, GatherV:
+		return rank == int(c.Root)
+	}
+	return true
+}
+
 // Stageable reports whether the reduction may go through partial results.
 func (c *Call) Stageable() bool { return c.Flags&InRankOrder == 0 && reduce.Partial(c.Type, c.Op) }
 
 func (c Call) String() string {
 	text := c.Kind.String()
+	if c.Kind == Split { // what it gathers is no business of its caller
+		return text
+	}
 	if c.Count == Uneven {
 		text += fmt.Sprintf(" of %v", c.Type)
 	} else if c.Type.Valid() {
@@ -114,22 +127,3 @@ func (c Call) String() string {
 	}
 	return text
 }
-
-// ErrMismatch matches the error of ranks that disagree about a call.
-var ErrMismatch = errors.New("ranks disagree")
-
-// Mismatch says that two ranks made different calls.
-func Mismatch(rank int, its Call, other int, others Call) error {
-	if rank > other {
-		return Mismatch(other, others, rank, its)
-	}
-	return fmt.Errorf("%w: rank %d called %v, but rank %d called %v", ErrMismatch, rank, its, other, others)
-}
-
-// PeerError says that another rank has ended, left or given up.
-type PeerError struct {
-	Rank  int
-	Cause string
-}
-
-func (e *PeerError) Error() string { return fmt.Sprintf("lost rank %d: %s", e.Rank, e.Cause) }

@@ -207,7 +207,7 @@ func (g *Comm) trouble() error {
 	case g.current == nil || link == nil:
 		return nil
 	case g.current.Err() != nil:
-		return context.Cause(g.current)
+		return call.Explain(g.current, context.Cause(g.current))
 	}
 	if err := link.Err(); err != nil {
 		return g.team.explain(err)

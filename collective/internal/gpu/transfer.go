@@ -129,7 +129,7 @@ func (g *Comm) carry(ctx context.Context, t *Transfer, stream *cuda.Stream) erro
 			return err
 		}
 		if sent.call != t.Call {
-			return call.Mismatch(t.Peer, sent.call, g.Rank, t.Call)
+			return call.MessageMismatch(t.Peer, sent.call, g.Rank, t.Call)
 		}
 		defer close(sent.taken)
 		return stream.Copy(t.Data, sent.data)

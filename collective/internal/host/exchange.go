@@ -160,7 +160,7 @@ func (h *Comm) move(l *link, t *Transfer) (err error) {
 	if t.moved += count; !t.Send && t.moved >= call.Size {
 		var heard call.Call
 		if copy(heard.Bytes(), t.head[:]); heard != t.Call {
-			return call.Mismatch(h.Rank, t.Call, t.Peer, heard)
+			return call.MessageMismatch(t.Peer, heard, h.Rank, t.Call)
 		}
 	}
 	return nil

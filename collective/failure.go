@@ -1,0 +1,84 @@
+package collective
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/muster-gpu/muster/collective/internal/audit"
+	"github.com/muster-gpu/muster/collective/internal/call"
+	"github.com/muster-gpu/muster/collective/internal/gpu"
+	"github.com/muster-gpu/muster/internal/rendezvous"
+)
+
+// verdictWait is how long a rank that has lost a peer waits for its node to say why.
+// The peer's end is then on record before this rank's, so the job blames the right one.
+const verdictWait = time.Second
+
+// outcome breaks the communicator unless err is nil, and returns the best account of why.
+func (c *communicator) outcome(ctx context.Context, during string, err error) error {
+	if err == nil {
+		return nil
+	}
+	return c.fail(during, call.Explain(ctx, err))
+}
+
+func (c *communicator) fail(during string, err error) error {
+	if c.failure == nil {
+		if lost, isPeer := errors.AsType[*PeerError](err); isPeer && c.audit.Gone(lost.Rank) == nil || errors.Is(err, gpu.ErrNetwork) {
+			c.audit.AwaitReason()
+		}
+		if lost, isPeer := errors.AsType[*PeerError](err); isPeer {
+			err = cmp.Or(c.audit.Gone(lost.Rank), err) // That says more than a refused connection.
+		}
+		c.failure = fmt.Errorf("rank %d: %s: %w%s", c.rank, during, c.verdict(during, c.audit.Fail(err)), c.numbering())
+	}
+	return c.failure
+}
+
+// numbering ends an error whose ranks have other numbers in the job.
+func (c *communicator) numbering() string {
+	if slices.IsSorted(c.ranks) && c.ranks[len(c.ranks)-1] == len(c.ranks)-1 {
+		return ""
+	}
+	return fmt.Sprintf(" (in the communicator of the job's %s)", audit.NameRanks(c.ranks))
+}
+
+// verdict prefers the node's account of a lost peer to what a transport made of it.
+func (c *communicator) verdict(during string, err error) error {
+	lost, isPeer := errors.AsType[*PeerError](err)
+	if !isPeer && !errors.Is(err, gpu.ErrNetwork) {
+		return err
+	}
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
+	defer c.member.watch(func(ending rendezvous.Ending) {
+		switch rank := slices.Index(c.ranks, ending.Rank); {
+		case rank >= 0 && rank != c.rank && ending.Cause != "":
+			cancel(&PeerError{Rank: rank, Cause: ending.Cause})
+		case rank == c.rank:
+			cancel(err)
+		case isPeer && rank == lost.Rank:
+			cancel(errLeftEarly)
+		}
+	})()
+	select {
+	case <-ctx.Done():
+	case <-time.After(verdictWait):
+		return err
+	}
+	if cause := context.Cause(ctx); !errors.Is(cause, errLeftEarly) {
+		return cause
+	}
+	// The peer's exit code hides that it is to blame, and this rank's would take its place.
+	if session := c.member.session; !session.Gang.Recover {
+		blame := func(ctx context.Context, text string) error { return session.Blame(ctx, c.ranks[lost.Rank], text) }
+		tellNode(blame, fmt.Sprintf("exited with code 0 while rank %d still needed it (%s)", session.Rank, during))
+	}
+	return err
+}
+
+var errLeftEarly = errors.New("the peer exited with code 0")

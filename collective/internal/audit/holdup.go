@@ -1,0 +1,155 @@
+package audit
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+const maxRanksNamed = 16
+
+// Holdup is what keeps a call waiting. The zero value is none.
+type Holdup struct {
+	Text   string
+	Rank   int // the one at the end of the chain of waits, by its number in the job
+	Waited time.Duration
+}
+
+// findStall explains the longest wait for another rank. Rank 0 does that for all, unless it is gone or silent.
+func (a *Auditor) findStall(now time.Time) (longest Holdup) {
+	if a.Rank != 0 {
+		return a.findOwnStall(now)
+	}
+	waiter := -1
+	for rank := range a.pulses {
+		switch p := &a.pulses[rank]; {
+		case p.Waited == 0 || p.isSilent(now):
+		case len(p.Transfers) == 0 && (waiter < 0 || p.Waited > a.pulses[waiter].Waited):
+			waiter = rank
+		case len(p.Transfers) > 0 && p.Waited > max(longest.Waited, settleAfter+2*period) && a.awaitedBy(rank, now) >= 0:
+			longest = a.transferHoldup(rank, a.culprit(rank, now))
+		}
+	}
+	if waiter >= 0 && a.pulses[waiter].Waited >= longest.Waited {
+		if holdup := a.collectiveHoldup(waiter, now); holdup.Text != "" {
+			return holdup
+		}
+	}
+	return longest
+}
+
+// findOwnStall is what a rank can tell without rank 0.
+func (a *Auditor) findOwnStall(now time.Time) Holdup {
+	mine := &a.pulses[a.Rank]
+	switch {
+	case mine.Waited < silence || now.Sub(a.pulses[0].heard) < silence:
+		return Holdup{}
+	case a.Gone(0) != nil && len(mine.Transfers) > 0:
+		return a.transferHoldup(a.Rank, mine.Transfers[max(slices.IndexFunc(mine.Transfers, func(t transfer) bool { return !t.Send }), 0)].Peer)
+	case len(mine.Transfers) > 0:
+		return a.transferHoldup(a.Rank, 0)
+	}
+	if _, left := a.departed[0]; left {
+		return Holdup{}
+	}
+	return mine.heldUpBy(a.JobRanks[:1], "does not answer", "do not answer")
+}
+
+func (a *Auditor) transferHoldup(waiter, culprit int) Holdup {
+	p := &a.pulses[waiter]
+	text := fmt.Sprintf("rank %d waits in %s", a.JobRanks[waiter], a.doing(p))
+	if len(p.Transfers) > 1 || p.Transfers[0].Peer != culprit {
+		text += fmt.Sprint(", held up by rank ", a.JobRanks[culprit])
+	}
+	return Holdup{text, a.JobRanks[culprit], p.Waited}
+}
+
+func (a *Auditor) collectiveHoldup(waiter int, now time.Time) Holdup {
+	p := &a.pulses[waiter]
+	var absent, silent []int
+	for rank := range a.pulses {
+		if _, left := a.departed[rank]; !left && a.pulses[rank].isSilent(now) {
+			silent = append(silent, a.JobRanks[rank])
+		} else if !left && a.pulses[rank].Made < p.Made {
+			absent = append(absent, a.JobRanks[rank])
+		}
+	}
+	switch {
+	case len(silent) > 0:
+		return p.heldUpBy(silent, "does not answer", "do not answer")
+	case len(absent) == 0:
+		return Holdup{} // The call is only slow.
+	}
+	holdup := p.heldUpBy(absent, "has not arrived", "have not arrived")
+	if culprit := a.JobRanks[a.culprit(waiter, now)]; culprit != holdup.Rank {
+		holdup.Text, holdup.Rank = fmt.Sprint(holdup.Text, ", held up by rank ", culprit), culprit
+	}
+	return holdup
+}
+
+// culprit follows the waits from a rank to one that waits for no other.
+func (a *Auditor) culprit(rank int, now time.Time) int {
+	for seen := map[int]bool{rank: true}; ; seen[rank] = true {
+		next := a.awaitedBy(rank, now)
+		if next < 0 || seen[next] {
+			return rank
+		}
+		if rank = next; a.pulses[rank].Waited == 0 || a.pulses[rank].isSilent(now) {
+			return rank
+		}
+	}
+}
+
+// awaitedBy returns a rank that keeps another's call from ending, or -1.
+func (a *Auditor) awaitedBy(rank int, now time.Time) int {
+	p := &a.pulses[rank]
+	if len(p.Transfers) == 0 {
+		for other := range a.pulses {
+			if _, left := a.departed[other]; !left && a.pulses[other].Made < p.Made {
+				return other
+			}
+		}
+		return -1
+	}
+	// A peer that keeps making calls, or has yet to take a send, may be done with its part of a group.
+	suspect := -1
+	for _, t := range p.Transfers {
+		switch q := &a.pulses[t.Peer]; {
+		case t.Peer == rank:
+		case q.isSilent(now), q.Settled && p.Settled && a.waitsFor(rank, t.Peer):
+			return t.Peer
+		case suspect < 0 && (!q.Settled || t.Send && q.Traffic.Received[rank] < p.Traffic.Sent[t.Peer]):
+			suspect = t.Peer
+		}
+	}
+	return suspect
+}
+
+func (p *pulse) heldUpBy(ranks []int, ofOne, ofSeveral string) Holdup {
+	return Holdup{fmt.Sprintf("%s at call %d, %s", SayOf(ranks, ofOne, ofSeveral), p.Made, p.Last), ranks[0], p.Waited}
+}
+
+// SayOf says one thing of one rank, or the other of several.
+func SayOf(ranks []int, ofOne, ofSeveral string) string {
+	if len(ranks) == 1 {
+		return NameRanks(ranks) + " " + ofOne
+	}
+	return NameRanks(ranks) + " " + ofSeveral
+}
+
+// NameRanks lists one rank or more.
+func NameRanks(ranks []int) string {
+	if len(ranks) == 1 {
+		return fmt.Sprint("rank ", ranks[0])
+	}
+	var names []string
+	for _, rank := range ranks[:min(len(ranks)-1, maxRanksNamed)] {
+		names = append(names, fmt.Sprint(rank))
+	}
+	last := fmt.Sprint(ranks[len(ranks)-1])
+	if more := len(ranks) - len(names); more > 1 {
+		last = fmt.Sprint(more, " more")
+	}
+	return fmt.Sprintf("ranks %s and %s", strings.Join(names, ", "), last)
+}
