@@ -10,6 +10,14 @@ import (
 
 const maxListed = 20
 
+// synonyms are what other libraries call the reductions, whose names are too short for spelling to tell which was meant.
+var synonyms = map[string]string{
+	"mean": "avg", "average": "avg",
+	"add": "sum", "plus": "sum", "total": "sum",
+	"mul": "prod", "mult": "prod", "multiply": "prod", "product": "prod",
+	"minimum": "min", "maximum": "max",
+}
+
 // Index returns the place of name among known, or -1. An exact match wins. Otherwise case
 // and the marks between words do not count, provided that only one name then matches.
 func Index(name string, known []string) int {
@@ -37,16 +45,18 @@ func Find(kind, name string, known []string) (int, error) {
 	return -1, fmt.Errorf("unknown %s %q; %s", kind, name, Suggest(name, known))
 }
 
-// Nearest returns the known name that name is most likely a typo of, or the start of.
+// Nearest returns the known name that name is most likely a typo of, the start of, or another word for.
 func Nearest(name string, known []string) (nearest string, found bool) {
-	const shortestStart, costOfStart = 3, 1.5 // likelier than two slips, and less likely than one
+	const shortestStart, costOfKin = 3, 1.5 // likelier than two slips, and less likely than one
 	folded := fold(name)
 	typed := []rune(folded)
-	least := float64(min(len(typed)/3+1, len(typed)-1, 3) + 1)
+	slips := min(max((len(typed)-1)/2, 1), len(typed)-1, 3) // with half of its letters wrong, it is another word
+	least := float64(slips + 1)
+	synonym, hasSynonym := synonyms[folded]
 	for _, candidate := range known {
 		cost := float64(distance(typed, []rune(fold(candidate))))
-		if len(typed) >= shortestStart && strings.HasPrefix(fold(candidate), folded) {
-			cost = min(cost, costOfStart)
+		if len(typed) >= shortestStart && strings.HasPrefix(fold(candidate), folded) || hasSynonym && candidate == synonym {
+			cost = min(cost, costOfKin)
 		}
 		if cost < least {
 			nearest, least = candidate, cost

@@ -20,3 +20,19 @@ func TestFind(t *testing.T) {
 		}
 	}
 }
+
+func TestNearestGoesByMeaningAndMakesNoWildGuess(t *testing.T) {
+	known := []string{"sum", "prod", "min", "max", "avg", "totals"}
+	for name, want := range map[string]string{
+		"mean": "avg", "Average": "avg", "add": "sum", "mul": "prod", "product": "prod", "maximum": "max",
+		"total": "totals", "mni": "min", "mx": "max",
+		"and": "", "band": "", "mulsum": "", "": "",
+	} {
+		if got, _ := Nearest(name, known); got != want {
+			t.Errorf("%q: got %q, want %q", name, got, want)
+		}
+	}
+	if got, found := Nearest("mean", []string{"min"}); found {
+		t.Errorf("with no avg, got %q", got)
+	}
+}
