@@ -85,10 +85,12 @@ func (b *Bench) validateNumbers() error {
 		return fmt.Errorf("the last size (-e %d) is more than any device holds", b.MaxBytes)
 	case b.Collective == BenchLinks && b.MaxBytes < leastLinkBytes:
 		return fmt.Errorf("a message of %d bytes (-e) is too small to show a link's bandwidth; use at least %d", b.MaxBytes, leastLinkBytes)
-	case b.StepFactor < 0 || b.StepFactor <= 1 && b.StepBytes <= 0:
+	case b.StepFactor < 0:
+		return fmt.Errorf("the step factor (-f %d) cannot be negative", b.StepFactor)
+	case b.StepFactor <= 1 && b.StepBytes <= 0:
 		return errors.New("the sizes never grow; give -f above 1, or -i above 0")
 	case b.StepFactor <= 1 && (b.MaxBytes-b.MinBytes)/b.StepBytes >= maxBenchSizes:
-		return fmt.Errorf("a step of %d bytes gives more than %d sizes; raise -i, or use -f", b.StepBytes, maxBenchSizes)
+		return fmt.Errorf("a step of %d bytes gives more than %d sizes; raise -i, or give -f above 1", b.StepBytes, maxBenchSizes)
 	case b.Iterations < 1:
 		return fmt.Errorf("-n %d: a benchmark needs at least 1 iteration", b.Iterations)
 	case b.Warmup < 0 || b.Checks < 0 || b.Root < EveryRoot:

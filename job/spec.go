@@ -208,7 +208,7 @@ func (s *Spec) checkRanges() error {
 		return fmt.Errorf("the job has %d ranks; the limit is %d", most, maxRanks)
 	}
 	if ranks > 0 && s.Bench != nil && s.Bench.Root >= ranks {
-		return fmt.Errorf("the root (-r %d) is not one of the job's %d ranks", s.Bench.Root, ranks)
+		return fmt.Errorf("the root (-r %d) must be below the number of ranks, which with -N %d is %d", s.Bench.Root, max(s.Nodes, 1), ranks)
 	}
 	if s.Bench != nil && s.Bench.Collective == BenchLinks && s.Nodes < 2 {
 		return errors.New("links are measured between 2 or more nodes")

@@ -79,6 +79,54 @@ func TestAFailedBenchmarkSaysWhyOnceAndWhatToDo(t *testing.T) {
 	}
 }
 
+func TestABenchmarkThatWasStoppedIsNotSentToTheDoctor(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a", "b")
+	endless := func(flags ...string) *process {
+		return r.start("muster", append([]string{"bench", "allreduce", "-N", "2", "-e", "8", "-n", "1000000000"}, flags...)...)
+	}
+	expectNoAdvice := func(p *process, words string) {
+		t.Helper()
+		if said := p.expect(job.ExitOther, words).stderr.String(); strings.Contains(said, "doctor") {
+			t.Errorf("got\n%s", said)
+		}
+	}
+	cancelled := endless().await("# allreduce")
+	r.muster("cancel", "1")
+	expectNoAdvice(cancelled, "was cancelled")
+	interrupted := endless().await("# allreduce")
+	interrupted.signal(syscall.SIGINT)
+	expectNoAdvice(interrupted, "was cancelled")
+	expectNoAdvice(endless("--time", "1s"), "time limit")
+	expectNoAdvice(endless("--memory", "1M"), "raise --memory")
+}
+
+func TestARootThatIsNoRankIsRefusedBeforeSubmitting(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a", "b")
+	broadcast := func(flags string) []string { return strings.Fields("bench broadcast -e 8 -n 1 " + flags) }
+	r.fails(2, "(-r 2) must be below the number of ranks, which with -N 2 is at most 2", broadcast("-N 2 -r 2")...)
+	r.fails(2, "with -N 2 is 4", broadcast("-N 2:3 --nproc-per-node 2 -r 4")...)
+	r.fails(2, "with -N 3 is at most 3", broadcast("--local 3 -r 3")...)
+	r.showGPUs()
+	r.with(standin.Env(t, 4, "host")...).fails(2, "with -N 2 is at most 4", broadcast("--local 2 -r 4")...)
+	r.with(standin.Env(t, 2, "c")...).startNode("c")
+	r.fails(2, "with -N 1 is at most 2", broadcast("--detach -r 2")...)
+	if jobs := decode[[]job.Status](r, "jobs", "-a"); len(jobs) != 0 {
+		t.Errorf("a refused benchmark ran: %+v", jobs)
+	}
+	if report := decode[job.BenchReport](r, broadcast("-r 1 -g 1 -t 1")...); report.Ranks != 2 || report.Results[0].Root != 1 {
+		t.Errorf("got %+v", report)
+	}
+	r.muster(broadcast("--detach --wait-for-nodes -r 7")...)
+}
+
+func TestAnIgnoredStepIsPointedOut(t *testing.T) {
+	t.Parallel()
+	r := newRig(t)
+	r.fails(0, "-i is ignored", "bench", "allreduce", "--local", "1", "-e", "32", "-i", "8", "-f", "4")
+}
+
 func TestABenchmarkThatCannotFitIsRefused(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")

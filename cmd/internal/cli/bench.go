@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -23,7 +24,7 @@ func benchCommand() *cobra.Command {
 	verb := &cobra.Command{
 		Use:   "bench COLLECTIVE",
 		Short: "Measure a collective across the cluster, or the links between its nodes",
-		Long: `Measure a collective, as a job, and check every result. The short flags and the columns are those of nccl-tests.
+		Long: `Measure a collective, as a job, and check every result. The short flags and the columns are those of nccl-tests, but -N is the number of nodes.
 
 The collectives: ` + strings.Join(collectives, ", ") + ".",
 		Example: `  muster bench allreduce -N 2 --device gpu -b 8 -e 256M -f 2
@@ -37,27 +38,20 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 				return usageErrorf("name one collective (%s), or links, or show", strings.Join(collectives, ", "))
 			}
 			config.Collective = args[0]
-			changed := verb.Flags().Changed
-			if changed("stepbytes") && !changed("stepfactor") {
-				config.StepFactor = 1
+			if surprise := settleSizes(&config, verb.Flags().Changed); surprise != "" && config.Validate() == nil {
+				say("%s", surprise)
 			}
-			if !changed("maxbytes") {
-				config.MaxBytes = max(config.MaxBytes, config.MinBytes)
-			}
-			if !changed("minbytes") {
-				config.MinBytes = min(config.MinBytes, config.MaxBytes)
-			}
-			return options.measure(&job.Spec{Bench: &config})
+			return options.measure(verb.Context(), &job.Spec{Bench: &config})
 		},
 	}
 	flags := verb.Flags()
 	flags.VarP(into(&config.MinBytes, "SIZE", bytesize.Parse), "minbytes", "b", "the first size (default "+bytesize.Format(config.MinBytes)+")")
 	flags.VarP(into(&config.MaxBytes, "SIZE", bytesize.Parse), "maxbytes", "e", "the last size, of which each rank holds two buffers (default "+bytesize.Format(config.MaxBytes)+")")
-	flags.IntVarP(&config.StepFactor, "stepfactor", "f", config.StepFactor, "multiply the size by `N` at each step")
-	flags.VarP(into(&config.StepBytes, "SIZE", bytesize.Parse), "stepbytes", "i", "add this much at each step instead")
+	flags.IntVarP(&config.StepFactor, "stepfactor", "f", config.StepFactor, "multiply the size by `N` at each step; 0 or 1 adds -i instead")
+	flags.VarP(into(&config.StepBytes, "SIZE", bytesize.Parse), "stepbytes", "i", "add this much at each step, unless -f is given and above 1 (with -f 0 or 1, default "+bytesize.Format(config.StepBytes)+")")
 	flags.IntVarP(&config.Iterations, "iters", "n", config.Iterations, "time `N` calls at each size")
 	flags.IntVarP(&config.Warmup, "warmup-iters", "w", config.Warmup, "make `N` calls before timing")
-	flags.StringVarP(&config.Op, "op", "o", config.Op, "the reduction `OP`: "+strings.Join(reduction.Names(), ", ")+" or all")
+	flags.StringVarP(&config.Op, "op", "o", config.Op, "the `OP` of a collective that reduces: "+strings.Join(reduction.Names(), ", ")+" or all")
 	flags.VarP(into(&config.Type, "TYPE", func(text string) (dtype.Type, error) {
 		if config.AllTypes = text == job.BenchAll; config.AllTypes {
 			return config.Type, nil
@@ -69,11 +63,32 @@ The collectives: ` + strings.Join(collectives, ", ") + ".",
 			return job.EveryRoot, nil
 		}
 		return strconv.Atoi(text)
-	}), "root", "r", "the root's rank, or all or -1 for each in turn (default 0)")
+	}), "root", "r", "the root of a collective that has one, or all or -1 for each in turn (default 0)")
 	flags.IntVarP(&config.Checks, "check", "c", config.Checks, "check the results of `N` calls at each size")
 	options.register(flags)
+	registerNCCLTestsFlags(flags)
 	verb.AddCommand(benchLinksCommand(), benchShowCommand())
 	return verb
+}
+
+// settleSizes fits the defaults to the flags that were given. It returns a remark if the steps are not what those seem to ask for.
+func settleSizes(config *job.Bench, given func(flag string) bool) (surprise string) {
+	if !given("maxbytes") {
+		config.MaxBytes = max(config.MaxBytes, config.MinBytes)
+	}
+	if !given("minbytes") {
+		config.MinBytes = min(config.MinBytes, config.MaxBytes)
+	}
+	switch adds := given("stepbytes"); {
+	case adds && !given("stepfactor"):
+		config.StepFactor = 1
+	case config.MinBytes == config.MaxBytes: // there is no step
+	case adds && config.StepFactor > 1:
+		return fmt.Sprintf("-i is ignored, since -f %d multiplies the size at each step; give only one of them", config.StepFactor)
+	case !adds && config.StepFactor <= 1:
+		return fmt.Sprintf("-f %d turns multiplying off, so each step adds %s; -i sets how much", config.StepFactor, bytesize.Format(config.StepBytes))
+	}
+	return ""
 }
 
 // benchLaunch runs a benchmark and deals with its report.
@@ -90,16 +105,19 @@ func (b *benchLaunch) register(flags *pflag.FlagSet, without ...string) {
 	b.launch.register(flags, map[string]string{"nnodes": "N"}, func(key string) bool { return !slices.Contains(without, key) })
 }
 
-func (b *benchLaunch) measure(spec *job.Spec) error {
+func (b *benchLaunch) measure(ctx context.Context, spec *job.Spec) error {
 	if b.detach && b.report.usesFiles() {
 		return usageErrorf("a detached benchmark has no figures yet; give --save, --compare and --report to `muster bench show JOB` once it has ended")
 	}
 	if err := b.report.prepare(spec.Bench.Collective); err != nil {
 		return err
 	}
+	if err := b.checkRoot(ctx, *spec); err != nil {
+		return err
+	}
 	b.mute = b.report.json
 	return b.run(spec, func(ctx context.Context, c *client.Client, ended *job.Status) error {
-		if ended.State == job.Failed && len(ended.Grants) > 1 && b.local == 0 {
+		if b.local == 0 && doctorMayHelp(ended) {
 			return errors.New("`muster doctor` checks each node, and which can reach which")
 		}
 		if ended.State != job.Succeeded || !b.report.json && !b.report.usesFiles() {
@@ -110,5 +128,17 @@ func (b *benchLaunch) measure(spec *job.Spec) error {
 			return err
 		}
 		return b.report.deliver(report)
+	})
+}
+
+// doctorMayHelp reports whether a benchmark may have failed because of its nodes or the network between them.
+func doctorMayHelp(ended *job.Status) bool {
+	// A time limit or a preemption stops a job with no rank to blame.
+	if ended.State != job.Failed || len(ended.Grants) < 2 || !strings.HasPrefix(ended.Reason, "rank ") {
+		return false
+	}
+	// A status has only words for the faults of the job's own settings.
+	return !slices.ContainsFunc([]string{"; raise --", ": over the ", "the root (-r"}, func(words string) bool {
+		return strings.Contains(ended.Reason, words)
 	})
 }

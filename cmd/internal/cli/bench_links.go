@@ -37,7 +37,7 @@ It is a job, which takes every ready node unless -N says otherwise. Nodes with G
 					return err
 				}
 			}
-			return options.measure(spec)
+			return options.measure(verb.Context(), spec)
 		},
 	}
 	flags := verb.Flags()
