@@ -84,7 +84,7 @@ func (m *member) awaitLoss(ctx context.Context, ranks []int, failure error) (sur
 		suspect = ranks[peer.Rank]
 	}
 	ctx, stopReporting := m.watchWait(ctx, func() audit.Holdup {
-		return audit.Holdup{Text: fmt.Sprintf("Shrink waits for a rank to end; rank %d broke the communicator, and has not", suspect), Rank: suspect}
+		return audit.Holdup{Text: fmt.Sprintf("Shrink waits for the end of rank %d, which broke the communicator", suspect), Rank: suspect}
 	})
 	defer stopReporting()
 	ctx, cancel := context.WithTimeoutCause(ctx, lossTimeout, fmt.Errorf("no rank had ended after %v", lossTimeout))

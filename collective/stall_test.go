@@ -91,7 +91,7 @@ func TestShrinkReportsARankThatGaveUpAndLivesOn(t *testing.T) {
 		next, err := comm.Shrink(ctx)
 		return errors.Join(err, next.Close())
 	})
-	if !contains(err, "stalled for 1s: Shrink waits for a rank to end; rank 1 broke the communicator") {
+	if !contains(err, "stalled for 1s: Shrink waits for the end of rank 1, which broke the communicator") {
 		t.Errorf("got %v", err)
 	}
 }
