@@ -204,6 +204,20 @@ func (h *Comm) sleep(ctx context.Context, waited time.Duration) (moved bool, err
 		h.shared.Sleep()
 	default:
 		_, _ = unix.Ppoll(h.polls, &timeout, nil) // The next pass meets any fault again.
+		h.avoidWaker()
 	}
 	return false, gone
+}
+
+// avoidWaker leaves the core on which data has just arrived. Where nodes share a host, that is the sender's.
+func (h *Comm) avoidWaker() {
+	for _, poll := range h.polls {
+		if poll.Revents&unix.POLLIN == 0 {
+			continue
+		}
+		if core, err := unix.GetsockoptInt(int(poll.Fd), unix.SOL_SOCKET, unix.SO_INCOMING_CPU); err == nil {
+			h.Policy.Avoid(int32(core))
+		}
+		return
+	}
 }
