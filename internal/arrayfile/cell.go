@@ -15,7 +15,7 @@ var (
 		',': regexp.MustCompile(`^[-+]?[1-9]\d{0,2}((\.\d{3})+|( \d{3})+|('\d{3})+)(,\d*)?$`),
 	}
 	typography = strings.NewReplacer("\u2212", "-", "\u00a0", " ", "\u202f", " ", "\u2009", " ", "\u2019", "'")
-	missing    = []string{"na", "n/a", "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "null", "none", "-", "?"}
+	missing    = []string{"na", "n/a", "n.a.", "<na>", `\n`, "#n/a", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "null", "none", "-", "?"}
 )
 
 func otherMark(mark byte) byte { return '.' + ',' - mark }

@@ -33,8 +33,10 @@ func findDialect(file *io.SectionReader, options Options) (dialect, error) {
 		return dialect{}, err
 	}
 	d := dialect{delimiter: delimiter, width: usualWidth(sample)}
-	start := d.findData(sample, options.Header)
-	if start >= len(sample) {
+	start, err := d.findData(sample, options.Header)
+	if err != nil {
+		return d, err
+	} else if start >= len(sample) {
 		return d, errors.New("no row of numbers was found at the top of the file")
 	}
 	d.firstLine, d.above = sample[start].line, sample[:start]
@@ -42,7 +44,7 @@ func findDialect(file *io.SectionReader, options Options) (dialect, error) {
 		d.width = max(d.width, sample[start-1].width) // The last columns are named, but mostly empty.
 	}
 	if options.Header == nil && start == 0 && numbersColumns(sample) {
-		return d, fmt.Errorf("line %d counts 0, 1, 2 as the header of a pandas table does; set header to true or false", d.firstLine)
+		return d, fmt.Errorf("line %d counts from 0, as the header of a pandas table does; set header to true or false", d.firstLine)
 	}
 	if options.Header == nil && d.width == 1 && mayBeBrokenNumber(d.above) {
 		return d, fmt.Errorf("line %d may be a name or a broken number; mend it, or set header to true", sample[start-1].line)
@@ -150,47 +152,6 @@ func usualWidth(sample []record) int {
 	return usual
 }
 
-// findData returns the index of the first row of data. A line that holds a number is data, and so is
-// refused rather than skipped if broken, unless it is plainly a title.
-func (d dialect) findData(sample []record, header *bool) int {
-	if header != nil && !*header {
-		return 0
-	}
-	start := 0
-	for start < len(sample) && !d.isData(sample, start) {
-		start++
-	}
-	if header != nil && !slices.ContainsFunc(sample[:start], d.isHeader) {
-		start++
-	}
-	return start
-}
-
-func (d dialect) isData(sample []record, i int) bool {
-	r := sample[i]
-	switch {
-	case !r.hasData():
-		return false
-	case r.filled() >= d.width:
-		return true
-	case len(r.cells) < d.width && !datum(r.cells[0]) && len(r.cells) <= d.width/2:
-		return false // Such as "Exported, 2024".
-	}
-	for _, below := range sample[i+1 : min(len(sample), max(i+1, maxTitleLines))] {
-		if d.isHeader(below) {
-			return false
-		} else if below.hasData() && below.filled() >= d.width {
-			break
-		}
-	}
-	return true
-}
-
-// isHeader allows for one empty name, which is what pandas calls its index.
-func (d dialect) isHeader(r record) bool {
-	return r.width == d.width && r.filled() >= d.width-1 && !r.hasData()
-}
-
 // mayBeBrokenNumber judges the line above a single column by whether a word of it starts with a digit of any
 // script. If it is the first line, it may well be a title with a year in it, and only its first word counts.
 func mayBeBrokenNumber(above []record) bool {
@@ -216,7 +177,7 @@ func (d dialect) startsWithIndex(data []record) bool {
 }
 
 func numbersColumns(sample []record) bool {
-	if len(sample) < 2 || sample[0].width < 3 {
+	if len(sample) < 2 || sample[0].width < 2 {
 		return false
 	}
 	names := sample[0].cells[:sample[0].width]
