@@ -2,13 +2,16 @@ package job
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
 
@@ -66,12 +69,29 @@ func explainSyntax(err error, text []byte) error {
 		return fmt.Errorf("not valid YAML: %s", strings.TrimPrefix(err.Error(), "yaml: "))
 	}
 	line, _ := strconv.Atoi(match[1])
+	if strings.HasPrefix(match[2], "did not find expected") {
+		line = cmp.Or(firstLineWith(err, text), line)
+	}
 	if bytes.Contains(text, []byte("\n\t")) {
 		match[2] += "; indent with spaces, not tabs"
 	} else if bytes.ContainsRune(text, '\u00a0') {
 		match[2] += "; the file has a no-break space, which YAML does not take for a space"
 	}
 	return &lineError{line, errors.New("not valid YAML: " + match[2])}
+}
+
+// firstLineWith returns how many lines of text it takes to bring about a syntax error, or 0 if unknown.
+// The parser's own number is that of the line above the enclosing list or map.
+func firstLineWith(fault error, text []byte) int {
+	lines := bytes.SplitAfter(text, []byte("\n"))
+	count := sort.Search(len(lines)+1, func(count int) bool {
+		err := yaml.Unmarshal(slices.Concat(lines[:count]...), new(yaml.Node))
+		return err != nil && err.Error() == fault.Error()
+	})
+	if count > len(lines) || !utf8.Valid(text) {
+		return 0
+	}
+	return count
 }
 
 func resolveAliases(node *yaml.Node, depth int, left *int) error {
