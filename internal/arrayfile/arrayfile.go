@@ -27,6 +27,8 @@ const maxDimensions = 64
 type Header struct {
 	Type  dtype.Type `json:"dtype"`
 	Shape Shape      `json:"shape"`
+	// Widened says that the file holds 16-bit integers, and that nobody asked for Type.
+	Widened bool `json:"widened,omitempty"`
 }
 
 // Bytes returns the size of the whole array.

@@ -52,12 +52,13 @@ func (p *packed) locateData(file *io.SectionReader, offset int64) (Header, eleme
 	if have := max(file.Size()-offset, 0); have < need {
 		return Header{}, nil, fmt.Errorf("the file is truncated: shape %v needs %d bytes from byte %d, and only %d follow", p.shape, need, offset, have)
 	}
+	widened := p.wanted == 0 && p.stored.short
 	if p.wanted == 0 {
 		p.wanted = p.stored.dtype
 	}
 	p.columnMajor = p.columnMajor && len(p.shape) > 1
 	p.data = io.NewSectionReader(file, offset, need)
-	return Header{Type: p.wanted, Shape: p.shape}, p, nil
+	return Header{Type: p.wanted, Shape: p.shape, Widened: widened}, p, nil
 }
 
 func (p *packed) converts() bool { return p.stored != storage{dtype: p.wanted} }

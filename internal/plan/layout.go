@@ -173,7 +173,7 @@ func (l *Layout) declare(declared *job.KernelArray, onNodes map[string]arrayfile
 		a.file = &a.Input.Header
 	}
 	if a.file != nil {
-		a.Type = a.file.Type
+		a.Type, a.Widened = a.file.Type, a.file.Widened
 	}
 	l.Arrays, l.names = append(l.Arrays, a), append(l.names, a.Name)
 	return nil

@@ -12,6 +12,7 @@ import (
 	"github.com/muster-gpu/muster/dtype"
 	"github.com/muster-gpu/muster/examples"
 	"github.com/muster-gpu/muster/internal/arrayfile"
+	"github.com/muster-gpu/muster/internal/rendezvous"
 	"github.com/muster-gpu/muster/job"
 )
 
@@ -189,6 +190,22 @@ func TestMistakesAreNamed(t *testing.T) {
 			r.Errorf("mistakes cost %d workers", generation)
 		}
 	})
+}
+
+func TestWidenedIntegersAreNotPassedAsShorts(t *testing.T) {
+	const (
+		shorts  = "\x93NUMPY\x01\x00\x33\x00{'descr':'<i2','fortran_order':False,'shape':(2,)}\n\x01\x00\x02\x00"
+		kernels = "template <class T> __global__ void add(T *x) { x[0] += x[1]; }"
+		text    = "kernels: k.cu\narrays: {x: {file: x.npy, on_nodes: %t}}\nsteps: [{kernel: %s, grid: 1, block: 1, args: [x]}]\noutputs: {x: x.csv}"
+	)
+	r := newRig(t, rendezvous.CPU, 1)
+	for _, onNodes := range []bool{false, true} {
+		start := func(kernel string) *attempt {
+			return r.start(r.write(fmt.Sprintf(text, onNodes, kernel), "k.cu", kernels, "x.npy", shorts), shape{})
+		}
+		start("add<short>").fail("the 16-bit integers of x are read as int32")
+		start("add<int>").expect(map[string]string{"x.csv": "3\n2\n"})
+	}
 }
 
 func TestPTX(t *testing.T) {

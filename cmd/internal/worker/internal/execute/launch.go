@@ -66,6 +66,8 @@ func matchArg(arg plan.Arg, param cuda.Param) error {
 		return fmt.Errorf("%s is an array, but the parameter is %v", a.Name, param)
 	case a != nil && param.Type != 0 && a.Type != 0 && a.Type != param.Type:
 		return fmt.Errorf("%s is %v, but the parameter is %v; change its dtype or the kernel", a.Name, a.Type, param)
+	case a != nil && param.Type == 0 && a.Widened: // A short* has no type here, and would read halves of elements.
+		return fmt.Errorf("the 16-bit integers of %s are read as %v, which a short* cannot take; use a 32-bit pointer, and set dtype: %[2]v", a.Name, a.Type)
 	case a != nil:
 	case param.Pointer:
 		return fmt.Errorf("the parameter is %v, so it needs an array", param)

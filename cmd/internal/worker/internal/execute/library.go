@@ -2,6 +2,7 @@ package execute
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"regexp"
@@ -79,8 +80,12 @@ func (l *library) kernel(name string) (*cuda.Kernel, error) {
 	if found != nil {
 		return found, nil
 	}
+	problem := "no __global__ function has that name"
 	if slices.ContainsFunc(l.sources, func(source plan.Source) bool { return declares(source, name) }) {
-		return nil, fmt.Errorf("give its full name, with any namespace and template arguments, as in %s<float>; %s", name, naming.Suggest(name, known))
+		problem = fmt.Sprintf("give its full name, with any namespace and template arguments, as in %s<float>", name)
 	}
-	return nil, fmt.Errorf("no __global__ function has that name; %s", naming.Suggest(name, known))
+	if len(known) == 0 { // Templates are not among them until a step names an instance.
+		return nil, errors.New(problem)
+	}
+	return nil, fmt.Errorf("%s; %s", problem, naming.Suggest(name, known))
 }
