@@ -66,15 +66,21 @@ func (s Source) check() error {
 type option struct{ flag, value string }
 
 var optionSpellings = map[string]string{
-	"--define-macro": "-D", "--undefine-macro": "-U", "--include-path": "-I", "--pre-include": "-include",
-	"-include": "-include", "--std": "-std", "-std": "-std", "--fmad": "-fmad", "-fmad": "-fmad",
+	"-D": "-D", "--define-macro": "-D", "-U": "-U", "--undefine-macro": "-U", "-I": "-I", "--include-path": "-I",
+	"-include": "-include", "--pre-include": "-include", "--std": "-std", "-std": "-std", "--fmad": "-fmad", "-fmad": "-fmad",
 }
 
+// portableOptions reads values as NVRTC does: after an equals sign, joined to a letter, or as the next option.
 func (s Source) portableOptions() []option {
 	var options []option
-	for _, text := range s.Options {
-		name, value, _ := strings.Cut(text, "=")
+	for i := 0; i < len(s.Options); i++ {
+		text := strings.TrimSpace(s.Options[i])
+		name, value, joined := strings.Cut(text, "=")
 		if flag, ok := optionSpellings[name]; ok {
+			if !joined && i+1 < len(s.Options) {
+				i++
+				value = s.Options[i]
+			}
 			options = append(options, option{flag, value})
 		} else if len(text) > 2 && slices.Contains([]string{"-D", "-U", "-I"}, text[:2]) {
 			options = append(options, option{text[:2], strings.TrimSpace(text[2:])})

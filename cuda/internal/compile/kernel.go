@@ -102,7 +102,7 @@ func SignatureSymbol(i int) string { return fmt.Sprintf("__muster_signature_%d",
 // signatureProbe returns C++ that defines a table, laid out by signature.h, for each kernel.
 func signatureProbe(kernels []Kernel) string {
 	var b strings.Builder
-	b.WriteString(Appendix + "#include <__muster/signature.h>\n")
+	b.WriteString(Appendix + "#include <__muster/hide.h>\n#include <__muster/signature.h>\n")
 	for i, k := range kernels {
 		fmt.Fprintf(&b, "extern \"C\" { __MUSTER_EXPORT __muster::signature<decltype(%s)> %s = {}; }\n",
 			k.address(), SignatureSymbol(i))

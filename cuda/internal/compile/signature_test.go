@@ -118,6 +118,42 @@ func TestNarrowFloatSignatures(t *testing.T) {
 	})
 }
 
+func TestMacrosLeaveTheBuiltInHeadersAlone(t *testing.T) {
+	const kernel = `__global__ void k(T *out, const float *in) { static_assert(N + A + I + size + value + entry + a == 28); }`
+	macros := strings.Fields("T=double N=1 A=2 I=3 size=4 value=5 entry=6 a=7 Kernel=8 signature=9 word=10")
+	var defines string
+	var options []string
+	for _, macro := range macros {
+		defines += "#define " + strings.Replace(macro, "=", " ", 1) + "\n"
+		options = append(options, "-D"+macro)
+	}
+	want := map[string]string{"k": "[float64* const float32*]"}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		expectSignatures(t, build, compile.Source{Text: defines + kernel}, want)
+		expectSignatures(t, build, compile.Source{Text: "__global__ void k(int (*row)[N]) {}", Options: []string{"-DN=4"}},
+			map[string]string{"k": "[int32*]"})
+	})
+	// NVRTC's and the toolkit's own headers do not survive all of these.
+	module := hostModule(t, compile.Source{Text: "#include <cuda_fp8.h>\n" + kernel, Options: options})
+	if got := signatures(module.Kernels); !maps.Equal(got, want) {
+		t.Errorf("as options, got %q", got)
+	}
+}
+
+func TestBothCompilersReadOptionsAlike(t *testing.T) {
+	folder := t.TempDir()
+	if err := os.WriteFile(filepath.Join(folder, "five.h"), []byte("#define FIVE 5\n"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	source := compile.Source{
+		Text:    "#include <five.h>\n__global__ void k() { static_assert(ONE + TWO + THREE + FOUR + FIVE == 15); }",
+		Options: []string{"-D", "ONE=1", "--define-macro", "TWO=2", "-D=THREE=3", " -D FOUR=4", "-I", folder},
+	}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		expectSignatures(t, build, source, map[string]string{"k": "[]"})
+	})
+}
+
 func TestSourceWithoutKernels(t *testing.T) {
 	onBothCompilers(t, func(t *testing.T, build buildFunc) {
 		expectSignatures(t, build, compile.Source{Text: "// nothing yet \\"}, map[string]string{})

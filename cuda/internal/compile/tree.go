@@ -73,6 +73,11 @@ func (t *tree) fill() error {
 			return err
 		}
 	}
+	for name, text := range macroHeaders() {
+		if err := writeFile(filepath.Join(t.builtin, name), text); err != nil {
+			return err
+		}
+	}
 	for name, text := range t.source.files() {
 		if err := writeFile(filepath.Join(t.root, name), t.located(name, text)); err != nil {
 			return err

@@ -1,4 +1,5 @@
 #pragma once
+#include <__muster/hide.h>
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
 
@@ -14,3 +15,5 @@
 
 __MUSTER_NARROW_8(__nv_fp8_e4m3, 3, 0x7e, false)
 __MUSTER_NARROW_8(__nv_fp8_e5m2, 2, 0x7b, true)
+
+#include <__muster/restore.h>

@@ -2,6 +2,7 @@
 // What it leaves out on purpose is listed in diagnostics.go.
 #pragma once
 
+#include <__muster/hide.h>
 #include <__muster/abi.h>
 
 #define __CUDACC__ 1
@@ -101,3 +102,5 @@ __attribute__((format(printf, 1, 2))) inline int printf(const char *format, ...)
 
 // Inline PTX would otherwise reach the host's assembler, whose complaints name no line.
 #pragma GCC poison asm __asm __asm__
+
+#include <__muster/restore.h>

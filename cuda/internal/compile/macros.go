@@ -1,0 +1,54 @@
+package compile
+
+import (
+	"fmt"
+	"io/fs"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// A source's macros, such as N or T, would rewrite each built-in header that is read after
+// them: the prelude follows the -D options, and the appendix follows the whole source.
+// So such a header starts with hide.h, and ends with restore.h if the source goes on.
+
+var (
+	// notCode matches comments, strings and directives, but of a #define only the directive itself.
+	notCode   = regexp.MustCompile(`(?m)//.*|"[^"\n]*"|^#define|^#.*`)
+	ownMacro  = regexp.MustCompile(`(?m)^#(?:define|ifdef|ifndef) (\w+)`)
+	plainName = regexp.MustCompile(`\b[A-Za-z]\w*`)
+)
+
+// macroHeaders returns the text of hide.h and restore.h, by path.
+var macroHeaders = sync.OnceValue(func() map[string]string {
+	var hide, restore strings.Builder
+	for _, name := range builtinNames() {
+		fmt.Fprintf(&hide, "#pragma push_macro(%q)\n#undef %s\n", name, name)
+		fmt.Fprintf(&restore, "#pragma pop_macro(%q)\n", name)
+	}
+	return map[string]string{"__muster/hide.h": hide.String(), "__muster/restore.h": restore.String()}
+})
+
+// builtinNames lists the words of the built-in headers that a source is free to define as macros.
+func builtinNames() []string {
+	var text strings.Builder
+	_ = fs.WalkDir(builtin, ".", func(path string, _ fs.DirEntry, _ error) error {
+		header, _ := builtin.ReadFile(path) // A folder adds nothing.
+		text.Write(header)
+		return nil
+	})
+	names := map[string]bool{}
+	for _, name := range plainName.FindAllString(notCode.ReplaceAllString(text.String(), " "), -1) {
+		names[name] = true
+	}
+	for _, macro := range ownMacro.FindAllStringSubmatch(text.String(), -1) {
+		delete(names, macro[1])
+	}
+	// C++ spells operators with these, and refuses to undefine them.
+	for operator := range strings.FieldsSeq("and and_eq bitand bitor compl not not_eq or or_eq xor xor_eq") {
+		delete(names, operator)
+	}
+	return slices.Sorted(maps.Keys(names))
+}
