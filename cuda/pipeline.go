@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"iter"
+	"runtime/debug"
 	"sync"
 )
 
@@ -13,7 +14,7 @@ import (
 type Lane struct {
 	// Index is below the number of lanes. Use it to give each lane buffers of its own.
 	Index int
-	// Stream is the lane's until the item's work has finished.
+	// Stream is the lane's until the item's work has finished. The stage releases it.
 	Stream *Stream
 }
 
@@ -34,8 +35,9 @@ const defaultLanes = 3
 
 // Map returns the results for items, in their order. It reads at most two items
 // for each lane ahead of the consumer. The first error, or the end of ctx, is the
-// last thing yielded. When the loop ends, however it does, no goroutine is left,
-// so items must not block for ever.
+// last thing yielded, and earlier items' results may be lost with it. A panic in Work
+// or in items is such an error. When the loop ends, however it does, no goroutine
+// is left, so items must not block for ever.
 func (st Stage[In, Out]) Map(ctx context.Context, items iter.Seq[In]) iter.Seq2[Out, error] {
 	if items == nil {
 		return refuseNilItems[Out]
@@ -87,13 +89,17 @@ func (st Stage[In, Out]) run(ctx context.Context, source func(context.Context) i
 		defer stop(nil)
 		// The feeder holds one more item, and the consumer one.
 		todo, ordered := make(chan task[In, Out]), make(chan chan Out, 2*lanes-2)
-		workers.Go(func() { feed(ctx, source(ctx), todo, ordered) })
+		workers.Go(func() {
+			// These close after any failure is known, or it would pass for the end of the items.
+			defer close(todo)
+			defer close(ordered)
+			guard(func() error {
+				feed(ctx, source(ctx), todo, ordered)
+				return nil
+			}, func(err error) { stop(failed("read the items", err)) })
+		})
 		for lane := range lanes {
-			workers.Go(func() {
-				if err := st.serve(ctx, lane, todo); err != nil {
-					stop(err)
-				}
-			})
+			workers.Go(func() { st.serve(ctx, lane, todo, stop) })
 		}
 
 		for {
@@ -127,8 +133,6 @@ func (st Stage[In, Out]) countLanes() (int, error) {
 }
 
 func feed[In, Out any](ctx context.Context, items iter.Seq[In], todo chan<- task[In, Out], ordered chan<- chan Out) {
-	defer close(todo)
-	defer close(ordered)
 	index := 0
 	for item := range items {
 		t := task[In, Out]{index, item, make(chan Out, 1)}
@@ -139,18 +143,37 @@ func feed[In, Out any](ctx context.Context, items iter.Seq[In], todo chan<- task
 	}
 }
 
-func (st Stage[In, Out]) serve(ctx context.Context, lane int, todo <-chan task[In, Out]) error {
+func (st Stage[In, Out]) serve(ctx context.Context, lane int, todo <-chan task[In, Out], stop func(error)) {
 	for {
 		t, ok := receive(ctx, todo)
 		if !ok {
-			return nil
+			return
 		}
-		out, err := st.process(ctx, lane, t.item)
-		if err != nil {
-			return fmt.Errorf("item %d: %w", t.index, err)
-		}
-		t.result <- out
+		guard(func() error {
+			out, err := st.process(ctx, lane, t.item)
+			if err == nil {
+				t.result <- out
+			}
+			return err
+		}, func(err error) { stop(fmt.Errorf("item %d: %w", t.index, err)) })
 	}
+}
+
+var errGoexit = errors.New("runtime.Goexit was called, as by a test's Fatal")
+
+// guard calls fail if f returns an error, panics or ends its goroutine. The caller's
+// code runs on a stage's goroutines, where the caller could notice neither of the last two.
+func guard(f func() error, fail func(error)) {
+	err := errGoexit
+	defer func() {
+		if value := recover(); value != nil {
+			err = fmt.Errorf("panic: %v\n\n%s", value, debug.Stack())
+		}
+		if err != nil {
+			fail(err)
+		}
+	}()
+	err = f()
 }
 
 func (st Stage[In, Out]) process(ctx context.Context, lane int, item In) (out Out, err error) {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"iter"
+	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -110,6 +111,32 @@ func TestStageStops(t *testing.T) {
 		wantMessage(t, last(cuda.Stage[int, int]{}.MapChan(r.ctx, silent)), "needs a Device")
 		equal(t, r.Stats().StreamsInUse, 0)
 	})
+}
+
+func TestStageReportsCodeThatDoesNotReturn(t *testing.T) {
+	r := open(t, newHostID(), cuda.Options{})
+	for want, leave := range map[string]func(){"panic: oops": func() { panic("oops") }, "runtime.Goexit": runtime.Goexit} {
+		stage := cuda.Stage[int, int]{Device: r.Device, Work: func(_ context.Context, _ cuda.Lane, i int) (int, error) {
+			if i == 2 {
+				leave()
+			}
+			return i, nil
+		}}
+		for where, items := range map[string]iter.Seq[int]{
+			"item 2: ": slices.Values([]int{0, 1, 2, 3}),
+			"read the items: ": func(yield func(int) bool) {
+				yield(0)
+				leave()
+			},
+		} {
+			var last error
+			for _, err := range stage.Map(r.ctx, items) {
+				last = err
+			}
+			wantMessage(t, last, where+want)
+			equal(t, r.Stats().StreamsInUse, 0)
+		}
+	}
 }
 
 func TestStagesShareASmallPool(t *testing.T) {
