@@ -77,8 +77,8 @@ func (d *Device) unreserve(b *budget, bytes int64) {
 // Charge counts memory that another library holds on the device, such as NCCL's,
 // against d's budget until refund is called or d is closed.
 func (d *Device) Charge(label string, bytes int64) (refund func(), err error) {
-	if d.unset() {
-		return nil, errNoDevice
+	if err := d.Err(); err != nil {
+		return nil, err
 	}
 	if bytes < 0 {
 		return nil, fmt.Errorf("charge %d bytes for %q: the size cannot be negative", bytes, label)

@@ -116,6 +116,16 @@ func TestChargeAndSink(t *testing.T) {
 	})
 }
 
+func TestAClosedShareChargesNothing(t *testing.T) {
+	r := open(t, newHostID(), cuda.Options{Memory: miB})
+	share := r.share(cuda.Options{})
+	noError(t, share.Close())
+	for _, bytes := range []int64{kiB, 2 * miB} {
+		wantError(t, errorOf(share.Charge("library", bytes)), cuda.ErrClosed)
+	}
+	equal(t, r.Stats().Memory.Peak, 0)
+}
+
 func TestPinnedBuffersArePooledAndBudgeted(t *testing.T) {
 	onEachDriver(t, func(t *testing.T, id string) {
 		r := open(t, id, cuda.Options{PinnedMemory: 4 * miB})
