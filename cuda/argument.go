@@ -92,7 +92,10 @@ func numberFor(p *compile.Param, arg any) (uint64, error) {
 		return bits, nil
 	}
 	if _, ok := arg.(int); ok && p.Kind == compile.Other {
-		return 0, fmt.Errorf("the kernel takes %v of an unknown type; spell the type, as in int32(n)", p)
+		if p.Size > 8 || p.Size&(p.Size-1) != 0 {
+			return 0, fmt.Errorf("the kernel takes %v, which no number has; pass a []byte", p)
+		}
+		return 0, fmt.Errorf("the kernel takes %v of an unknown type; spell the type, as in int%d(n)", p, 8*p.Size)
 	}
 	return 0, fmt.Errorf("the kernel takes %v, not %v", p, reflect.TypeOf(arg))
 }

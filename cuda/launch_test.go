@@ -61,7 +61,8 @@ func TestWrongLaunchesAreRefused(t *testing.T) {
 			{3, out, "takes int64, not a buffer"},
 			{4, 1e300, "float32 cannot hold 1e+300"},
 			{5, nil, "takes float64, not <nil>"},
-			{7, 1, "spell the type"},
+			{7, 1, "spell the type, as in int16(n)"},
+			{8, 1, "pass a []byte"},
 			{8, make([]byte, 16), "takes 24 bytes, not 16"},
 		} {
 			args := echoArguments(out)
