@@ -112,7 +112,8 @@ func (a Array) check(d *Device) error {
 
 // View waits for the work that uses a, then lets f read and write its bytes in
 // place. It is for pinned memory, and for any buffer of the host. The slice is
-// valid until f returns, and until then a cannot be freed.
+// valid until f returns, and until then a cannot be freed. Work that is enqueued
+// meanwhile does not wait for f.
 func (a Array) View(ctx context.Context, f func(data []byte) error) error {
 	if f == nil {
 		return failed("view", errNoFunction)

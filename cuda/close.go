@@ -22,7 +22,7 @@ type resource interface{ release() }
 // Close waits for d's work and returns everything that d and its shares hold.
 // If the work has not ended after 10 seconds, Close fails and the memory stays
 // charged, since a kernel may still write to it; Close may then be called again.
-// A poisoned device closes at once.
+// A poisoned device closes at once. A View, Capture or Compile that is under way counts as work.
 func (d *Device) Close() error {
 	if d.unset() {
 		return failed("close", errNoDevice)

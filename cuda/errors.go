@@ -15,8 +15,8 @@ import (
 var (
 	// ErrOutOfMemory leaves the device usable. It comes as a [*MemoryError].
 	ErrOutOfMemory = driver.ErrOutOfMemory
-	// ErrPoisoned means that work on the device faulted. Every later call fails,
-	// and only a new process can use the GPU again. It comes as a [*FaultError].
+	// ErrPoisoned means that work on the device faulted. Every later call fails
+	// but Free and Close, and only a new process can use the GPU again. It comes as a [*FaultError].
 	ErrPoisoned = driver.ErrPoisoned
 	// ErrUnavailable means that the device, its driver or a feature is missing.
 	ErrUnavailable = driver.ErrUnavailable

@@ -90,6 +90,7 @@ func (g *Graph) add(op *operation) {
 }
 
 // Replay enqueues g's work, with the buffers and values that it was captured with.
+// The stream must come from the same Device as g, not from another share.
 func (s *Stream) Replay(g *Graph) error {
 	if s.unset() {
 		return failed("replay", errNoStream)

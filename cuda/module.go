@@ -23,7 +23,9 @@ type Source struct {
 	Text string
 	// Headers holds the text of what it includes, by path in the same tree as Name.
 	Headers map[string]string
-	// Options are spelled as for NVRTC. The host ignores those that only tune GPU code.
+	// Options are spelled as for NVRTC. The host heeds -D, -U, -I, -include, --std and
+	// --fmad, and ignores the rest. An open device does not notice that a file on disk
+	// has changed, so put a header that may change in Headers.
 	Options []string
 	// Instances lists template kernels to instantiate, such as "scale<float>".
 	Instances []string

@@ -60,6 +60,7 @@ type Options struct {
 	Generation int
 	// Sink is told of every allocation, free and refusal under this budget, by the
 	// goroutine that caused it and with no lock held. A panic in it is dropped.
+	// It may make any call but Close, which would wait for the call that told it.
 	Sink func(MemoryEvent)
 }
 

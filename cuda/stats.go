@@ -13,7 +13,7 @@ type Usage struct {
 	Peak int64
 }
 
-// Available returns how much more this budget would grant now.
+// Available returns the room in this budget. A share is granted less if its parent has less.
 func (u Usage) Available() int64 { return u.Limit - u.Live - u.Pending }
 
 // Stats is a snapshot of the load on a device or share.
