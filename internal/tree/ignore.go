@@ -8,33 +8,12 @@ import (
 	"slices"
 	"strings"
 	"syscall"
-
-	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
 )
 
-// ignoreRules are the patterns in force in one folder. Of those that match a path, the last decides.
+// ignoreRules are the patterns in force in one folder. Of those that match a path, the last decides,
+// and Muster's come after git's, whichever folders they are from.
 type ignoreRules struct {
-	patterns []pattern
-}
-
-type pattern struct {
-	gitignore.Pattern
-	text  string
-	depth int // of the folder whose file holds it
-}
-
-// match judges a path by itself. The library would also apply a folder's verdict to all that it holds,
-// so that "!*/" would bring back every file. An ignored folder is never entered, so that is not needed.
-func (p pattern) match(path []string, isDir bool) gitignore.MatchResult {
-	switch last := len(path) - 1; {
-	case last < p.depth:
-		return gitignore.NoMatch
-	case !strings.Contains(strings.TrimRight(p.text, "/ "), "/"):
-		return p.Match(append(path[:p.depth:p.depth], path[last]), isDir)
-	case !strings.Contains(p.text, "**") && p.Match(path[:last], true) != gitignore.NoMatch:
-		return gitignore.NoMatch
-	}
-	return p.Match(path, isDir)
+	git, muster []pattern
 }
 
 func components(absolute string) []string {
@@ -52,7 +31,8 @@ func rulesAbove(dir string) (*ignoreRules, error) {
 		top = filepath.Dir(top)
 		above = append(above, top)
 	}
-	rules, err := (&ignoreRules{}).reading(top, ".git/info/exclude")
+	excluded, err := addPatterns(nil, top, ".git/info/exclude")
+	rules := &ignoreRules{git: excluded}
 	for _, folder := range slices.Backward(above) {
 		if err == nil {
 			rules, err = rules.entering(folder)
@@ -65,35 +45,41 @@ func rulesAbove(dir string) (*ignoreRules, error) {
 	return rules, err
 }
 
-// entering adds a folder's own rules. Those of .musterignore come last, so they can bring back what git ignores.
+// entering adds a folder's own rules.
 func (r *ignoreRules) entering(folder string) (*ignoreRules, error) {
-	return r.reading(folder, ".gitignore", ".musterignore")
+	git, err := addPatterns(r.git, folder, ".gitignore")
+	if err != nil {
+		return nil, err
+	}
+	muster, err := addPatterns(r.muster, folder, ".musterignore")
+	return &ignoreRules{git, muster}, err
 }
 
-func (r *ignoreRules) reading(folder string, files ...string) (*ignoreRules, error) {
-	patterns, domain := slices.Clip(r.patterns), components(folder)
-	for _, file := range files {
-		text, err := os.ReadFile(filepath.Join(folder, file))
-		if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
-			return nil, err
-		}
-		for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
-			if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) != "" && line[0] != '#' {
-				patterns = append(patterns, pattern{gitignore.ParsePattern(line, domain), line, len(domain)})
-			}
+func addPatterns(patterns []pattern, folder, file string) ([]pattern, error) {
+	text, err := os.ReadFile(filepath.Join(folder, file))
+	if err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+		return nil, err
+	}
+	patterns, depth := slices.Clip(patterns), len(components(folder))
+	for line := range strings.Lines(strings.TrimPrefix(string(text), "\ufeff")) {
+		if line = strings.TrimRight(line, "\r\n"); strings.TrimSpace(line) != "" && line[0] != '#' {
+			patterns = append(patterns, parsePattern(line, depth))
 		}
 	}
-	return &ignoreRules{patterns}, nil
+	return patterns, nil
 }
 
+// ignores judges a path by itself: an ignored folder is never entered.
 func (r *ignoreRules) ignores(absolute string, isDir bool) bool {
 	if filepath.Base(absolute) == ".git" {
 		return true
 	}
-	path := components(absolute)
-	for _, p := range slices.Backward(r.patterns) {
-		if verdict := p.match(path, isDir); verdict != gitignore.NoMatch {
-			return verdict == gitignore.Exclude
+	names := components(absolute)
+	for _, patterns := range [][]pattern{r.muster, r.git} {
+		for _, p := range slices.Backward(patterns) {
+			if p.matches(names, isDir) {
+				return !p.negated
+			}
 		}
 	}
 	return false
