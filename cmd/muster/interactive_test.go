@@ -25,6 +25,26 @@ func TestRankZeroCanHaveATerminal(t *testing.T) {
 	}
 }
 
+func TestCtrlCCancelsAJobWithATerminalOnlyWhileItWaits(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a")
+	gate := r.submitUntilGo()
+	term := r.newTerminal()
+	cooked := term.modes()
+	waiting := term.run("run", "--pty", "--after", gate, "--", "true").await("is queued")
+	term.press("\x03")
+	waiting.expect(job.ExitOther, "was cancelled")
+
+	running := term.run("run", "--pty", "--after", gate, "--", "sh", "-c", `trap 'exit 7' INT; echo >ready; while :; do sleep 0.02; done`).await("is queued")
+	r.write("go", "")
+	running.await("is running")
+	r.awaitFile("ready")
+	term.press("\x03")
+	if running.expect(7); term.modes() != cooked {
+		t.Errorf("the terminal is left as %+v", term.modes())
+	}
+}
+
 func TestExecRunsBesideARank(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")

@@ -25,6 +25,7 @@ type attachment struct {
 	launch *launch
 	spec   *job.Spec
 	job    *job.Status // as last heard
+	keys   keyboard
 }
 
 // follow shows the job until it ends. The first context cancels the job, and the second kills it.
@@ -50,12 +51,13 @@ func (a *attachment) follow(interrupted, hurried context.Context) error {
 	if a.launch.mute {
 		printer.stdout = io.Discard
 	}
+	a.passKeys()
+	defer a.keys.setRaw(false)
 	group, groupCtx := errgroup.WithContext(ctx)
 	group.Go(func() error { return printer.printAll(a.client.Follow(groupCtx, id)) })
 	group.Go(func() error { return a.narrate(groupCtx) })
 	if a.spec.Stdin || a.spec.PTY {
-		input, restore := userInput(groupCtx, a.spec.PTY)
-		defer restore()
+		input := userInput(groupCtx, a.spec.PTY)
 		group.Go(func() error { return a.client.Feed(groupCtx, id, input) })
 	}
 	err := group.Wait()
@@ -70,6 +72,9 @@ func (a *attachment) follow(interrupted, hurried context.Context) error {
 	return fmt.Errorf("%w\njob %s may still run: follow it with `muster logs -f %s`, or end it with `muster cancel %s`", err, id, id, id)
 }
 
+// passKeys gives a rank's terminal every key, but only while there is a rank: Ctrl-C must still cancel a job that waits.
+func (a *attachment) passKeys() { a.keys.setRaw(a.spec.PTY && a.job.State == job.Running) }
+
 // narrate says what the output does not: why the job waits, and why it starts again.
 func (a *attachment) narrate(ctx context.Context) error {
 	waited := false
@@ -78,6 +83,8 @@ func (a *attachment) narrate(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		a.job = status
+		a.passKeys()
 		if status.Attempt > last.Attempt && status.Failure != nil && !status.State.Ended() {
 			say("job %s will run again: %s", status.ID, wire.Headline(status.Failure.String()))
 		}
@@ -89,7 +96,7 @@ func (a *attachment) narrate(ctx context.Context) error {
 			waited = false
 			say("job %s is running", status.ID)
 		}
-		last, a.job = *status, status
+		last = *status
 	}
 	return nil
 }

@@ -36,8 +36,10 @@ func execCommand() *cobra.Command {
 		}
 		interrupted, _, stop := interrupts(true)
 		defer stop()
-		input, restore := userInput(interrupted, *pty)
-		defer restore()
+		var keys keyboard
+		keys.setRaw(*pty)
+		defer keys.setRaw(false)
+		input := userInput(interrupted, *pty)
 		options := client.ExecOptions{Command: args[1:], Rank: *rank, Input: input, Stdout: os.Stdout, Stderr: os.Stderr}
 		if *pty {
 			options.Terminal = cmp.Or(os.Getenv("TERM"), "xterm")

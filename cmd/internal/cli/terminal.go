@@ -42,27 +42,37 @@ func (foregroundReader) Read(into []byte) (int, error) {
 	}
 }
 
-// userInput returns standard input for a remote process. If that has a terminal and so do we, ours
-// is raw until restore is called: every key then goes to the process, Ctrl-C too.
-func userInput(ctx context.Context, remoteTerminal bool) (input client.Input, restore func()) {
+// userInput returns standard input for a remote process, with the size of our terminal if that has one too.
+func userInput(ctx context.Context, remoteTerminal bool) client.Input {
 	signal.Ignore(syscall.SIGTTIN) // a read from the background then fails, instead of stopping us
-	input.Reader = foregroundReader{}
-	if !remoteTerminal || !inForeground() {
-		return input, func() {}
+	input := client.Input{Reader: foregroundReader{}}
+	if remoteTerminal && term.IsTerminal(stdinFD) {
+		windows := make(chan client.Window)
+		go watchWindow(ctx, windows)
+		input.Windows = windows
 	}
-	cooked, err := term.MakeRaw(stdinFD)
-	if err != nil {
-		return input, func() {}
+	return input
+}
+
+// keyboard is our terminal, if we have one and are in its foreground.
+type keyboard struct {
+	cooked *term.State // set while it is raw
+}
+
+// setRaw decides whether every key is input, Ctrl-C too.
+func (k *keyboard) setRaw(raw bool) {
+	switch {
+	case !raw && k.cooked != nil:
+		_ = term.Restore(stdinFD, k.cooked) // it fails only if the terminal has gone
+		k.cooked = nil
+	case raw && k.cooked == nil && inForeground():
+		k.cooked, _ = term.MakeRaw(stdinFD) // nil if it is no terminal
+		// Our own lines, and other ranks', still end in a bare newline.
+		if modes, err := unix.IoctlGetTermios(stdinFD, unix.TCGETS); err == nil {
+			modes.Oflag |= unix.OPOST
+			_ = unix.IoctlSetTermios(stdinFD, unix.TCSETS, modes)
+		}
 	}
-	// Our own lines, and other ranks', still end in a bare newline.
-	if raw, err := unix.IoctlGetTermios(stdinFD, unix.TCGETS); err == nil {
-		raw.Oflag |= unix.OPOST
-		_ = unix.IoctlSetTermios(stdinFD, unix.TCSETS, raw)
-	}
-	windows := make(chan client.Window)
-	go watchWindow(ctx, windows)
-	input.Windows = windows
-	return input, func() { _ = term.Restore(stdinFD, cooked) } // it fails only if the terminal has gone
 }
 
 func watchWindow(ctx context.Context, windows chan<- client.Window) {
