@@ -28,7 +28,7 @@ var queueSettings = []Setting{
 	{"array", "A-B[%N]", "run the command once for each index, at most N at once", setArray},
 	{"array_args", "FILE", "run the command once for each line, with the line's words as more arguments", func(s *Spec, v string) error { s.ArrayArgsFile = v; return nil }},
 	{"on", "LABEL=VALUE[,...]", "run only on nodes with these labels", setOn},
-	{"nodelist", "NODE[,...]", "run only on nodes among these", func(s *Spec, v string) error { s.NodeList = nil; return addList(&s.NodeList, v) }},
+	{"nodelist", "NODE[,...]", "run only on nodes among these", func(s *Spec, v string) error { return addList(&s.NodeList, v) }},
 	{"exclude", "NODE[,...]", "keep off these nodes", func(s *Spec, v string) error { return addList(&s.Exclude, v) }},
 }
 

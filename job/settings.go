@@ -25,7 +25,7 @@ type Setting struct {
 func Settings() []Setting { return slices.Concat(settings, queueSettings, launchSettings) }
 
 // Set changes the spec as a flag or a key of the job file would, as in Set("gpu_memory", "20G").
-// Each call for "env" adds a variable.
+// Each call for "env", "env_file" or a key that takes a list with commas adds to what is there.
 // The error describes the value, and leaves it to the caller to name the key or flag.
 func (s *Spec) Set(key, value string) error {
 	for _, setting := range Settings() {

@@ -89,8 +89,10 @@ func TestChoosingNodes(t *testing.T) {
 	r.startNode("a", "--label", "rack=1")
 	r.startNode("b", "--label", "rack=2", "--label", "disk=ssd")
 	r.startNode("c", "--label", "rack=1")
+	r.write("not-a.yaml", "exclude: [a]\nnodelist: [a, c]\nnnodes: 1:5\n")
 	for flags, want := range map[string]string{
 		"--on disk=ssd": "b", "--nodelist c": "c", "--exclude a,c": "b", "-N 2": "a c", "-N 2:5": "a b c", "-N 1:5 --on rack=1": "a c",
+		"-N 1:5 --nodelist a --nodelist b": "a b", "-f not-a.yaml --exclude b --exclude c": "a", "-f not-a.yaml --nodelist a,b --exclude b": "a",
 	} {
 		var nodes []string
 		for _, line := range sortedLines(r.muster(slices.Concat([]string{"run"}, strings.Fields(flags), []string{"--", "printenv", "MUSTER_NODE"})...)) {

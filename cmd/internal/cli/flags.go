@@ -95,6 +95,12 @@ func (s settingFlags) applyTo(spec *job.Spec) error {
 	if s.has("on") {
 		spec.On = nil
 	}
+	// A flag that is repeated adds to itself, and not to the file's list.
+	for key, list := range map[string]*[]string{"after": &spec.After, "after_any": &spec.AfterAny, "nodelist": &spec.NodeList, "exclude": &spec.Exclude} {
+		if s.has(key) {
+			*list = nil
+		}
+	}
 	for _, setting := range s {
 		if err := spec.Set(setting.name, setting.value); err != nil {
 			return usageErrorf("--%s: %w", strings.ReplaceAll(setting.name, "_", "-"), err)
