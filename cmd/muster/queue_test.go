@@ -42,6 +42,17 @@ func TestAPreemptedJobSavesItsWorkAndRunsAgain(t *testing.T) {
 	r.expectLines(r.muster("logs", victim), "resumed 0")
 }
 
+func TestAJobThatCameBackSmallerKeepsTheLogOfEveryRank(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a", "b")
+	id := r.submit("--preemptible", "-N", "1:2", "--cpus-per-rank", "2", "--", "sh", "-c", `echo $RANK of $WORLD_SIZE | tee ready$RANK; exec sleep 1000`)
+	r.awaitFile("ready1")
+	r.submitUntilGo("--priority", "1")
+	r.awaitStatus(id, func(status job.Status) bool { return len(status.Ranks) == 1 })
+	r.expectLines(r.muster("logs", id, "--rank", "1"), "1 of 2")
+	r.fails(2, "no rank 2", "logs", id, "--rank", "2")
+}
+
 func TestTimeLimitsAndDependencies(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
@@ -64,6 +75,8 @@ func TestArrays(t *testing.T) {
 	r.expectLines(r.muster("run", "--array", "4-6%1", "--", "sh", "-c", `mkdir lock && echo $MUSTER_ARRAY_INDEX $MUSTER_JOB_ID && rmdir lock`),
 		"[1.4] 4 1.4", "[1.5] 5 1.5", "[1.6] 6 1.6")
 	r.expectLines(r.muster("logs", "1.5"), "5 1.5")
+	r.expectLines(r.muster("logs", "1", "--rank", "0"), "[1.4] 4 1.4", "[1.5] 5 1.5", "[1.6] 6 1.6")
+	r.fails(2, "no rank 1", "logs", "1", "--rank", "1")
 
 	r.write("sweep", "0 'two words'\n\n# a comment\n7 a\\ b\n0 \"$HOME\"\n")
 	run := r.fails(7, "1 of 3 elements failed, first 2.2", "run", "--array-args", "sweep", "--", "sh", "-c", `echo "$1"; exit $0`)

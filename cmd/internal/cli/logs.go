@@ -32,13 +32,19 @@ func logsCommand() *cobra.Command {
 		}
 		printer := newOutputPrinter(os.Stdout, os.Stderr, status)
 		printer.newAttempt = func(output client.Output) { say("attempt %d of job %s:", output.Attempt, output.Job) }
+		size := len(status.Ranks)
 		if verb.Flags().Changed("rank") {
-			if size := len(status.Ranks); *rank < 0 || size > 0 && *rank >= size {
-				return usageErrorf("job %s has no rank %d; it has %d, from 0", status.ID, *rank, size)
+			// An earlier attempt may have been larger, which only its output tells.
+			if err := checkRank(status.ID, *rank, size); *rank < 0 || err != nil && status.Attempt == 0 {
+				return err
 			}
-			printer.bare, printer.newAttempt, outputs = true, func(client.Output) {}, ofRank(outputs, *rank)
+			// An array's elements each have that rank, and bare bytes would mix their lines.
+			printer.bare, printer.newAttempt, outputs = status.Array == nil, func(client.Output) {}, ofRank(outputs, *rank, &size)
 		}
 		if err := printer.printAll(outputs); err != nil {
+			return err
+		}
+		if err := checkRank(status.ID, *rank, size); err != nil {
 			return err
 		}
 		if *follow && !status.State.Ended() {
@@ -57,9 +63,22 @@ func mentionLostOutput(status *job.Status) {
 	}
 }
 
-func ofRank(outputs iter.Seq2[client.Output, error], rank int) iter.Seq2[client.Output, error] {
+// checkRank takes a size of 0 for unknown.
+func checkRank(id string, rank, size int) error {
+	switch {
+	case rank < 0:
+		return usageErrorf("job %s has no rank %d; ranks count from 0", id, rank)
+	case size > 0 && rank >= size:
+		return usageErrorf("job %s has no rank %d; it has %d, from 0", id, rank, size)
+	}
+	return nil
+}
+
+// ofRank keeps one rank's outputs, and raises size to that of the largest attempt that it passes.
+func ofRank(outputs iter.Seq2[client.Output, error], rank int, size *int) iter.Seq2[client.Output, error] {
 	return func(yield func(client.Output, error) bool) {
 		for output, err := range outputs {
+			*size = max(*size, output.Size)
 			if (err != nil || output.Rank == rank) && !yield(output, err) {
 				return
 			}
