@@ -51,6 +51,9 @@ func TestAJobThatCameBackSmallerKeepsTheLogOfEveryRank(t *testing.T) {
 	r.awaitStatus(id, func(status job.Status) bool { return len(status.Ranks) == 1 })
 	r.expectLines(r.muster("logs", id, "--rank", "1"), "1 of 2")
 	r.fails(2, "no rank 2", "logs", id, "--rank", "2")
+	if status := r.muster("status", id); !strings.Contains(status, "Failure:   it was preempted by job 2") {
+		t.Errorf("got\n%s", status)
+	}
 }
 
 func TestTimeLimitsAndDependencies(t *testing.T) {
