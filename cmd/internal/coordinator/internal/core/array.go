@@ -92,6 +92,9 @@ func (j *jobState) element(offset int) *jobState {
 	}}}
 	if e.Status.State.Ended() {
 		e.Status.Reason, e.Status.ExitCode, e.Status.Ended = j.Cancelled, new(job.ExitOther), &j.CancelledAt
+	} else if offset > j.array.next && !j.blocked && j.copiesAllowed() > 0 {
+		// The array's place in line, and the time by which it starts, are those of its next element alone.
+		e.Status.Reason = fmt.Sprintf("waits behind job %s.%d, the array's next element", of.ID, of.Array.First+j.array.next)
 	}
 	spec := &e.Work.Spec
 	if len(spec.ArrayArgs) > 0 {

@@ -1,6 +1,7 @@
 package core
 
 import (
+	"fmt"
 	"slices"
 	"testing"
 	"time"
@@ -137,6 +138,14 @@ func TestAnArrayKeepsToItsLimitAndFailsIfAnElementDoes(t *testing.T) {
 			t.Errorf("there is a job %s", id)
 		}
 	}
+}
+
+func TestOnlyAnArraysNextElementIsFirstInLine(t *testing.T) {
+	w := newWorld(t, "a")
+	w.submit(job.Spec{Array: &job.Array{First: 1, Count: 100}, Time: time.Hour})
+	next := w.status("1").Array.Running + 1
+	w.expect(fmt.Sprint("1.", next), job.Queued, 0, "first in line, and starts by")
+	w.expect("1.100", job.Queued, 0, fmt.Sprint("waits behind job 1.", next))
 }
 
 func TestALargeArrayCostsFewWritesAndIsListedInPages(t *testing.T) {
