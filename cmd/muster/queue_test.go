@@ -80,6 +80,7 @@ func TestArrays(t *testing.T) {
 	r.expectLines(r.muster("logs", "1.5"), "5 1.5")
 	r.expectLines(r.muster("logs", "1", "--rank", "0"), "[1.4] 4 1.4", "[1.5] 5 1.5", "[1.6] 6 1.6")
 	r.fails(2, "no rank 1", "logs", "1", "--rank", "1")
+	r.fails(job.ExitOther, "no element of job 1 is running", "signal", "1", "USR1")
 
 	r.write("sweep", "0 'two words'\n\n# a comment\n7 a\\ b\n0 \"$HOME\"\n")
 	run := r.fails(7, "1 of 3 elements failed, first 2.2", "run", "--array-args", "sweep", "--", "sh", "-c", `echo "$1"; exit $0`)

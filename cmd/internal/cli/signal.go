@@ -3,6 +3,8 @@ package cli
 import (
 	"context"
 	"errors"
+	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -40,14 +42,23 @@ func signalCommand() *cobra.Command {
 		if status.Array == nil {
 			return c.Signal(ctx, status.ID, signal)
 		}
-		elements, failures := c.Elements(ctx, status.ID)
-		for _, element := range elements {
-			if element.State == job.Running {
-				failures = errors.Join(failures, c.Signal(ctx, element.ID, signal))
-			}
-		}
-		return failures
+		return signalElements(ctx, c, status.ID, signal)
 	})
+}
+
+func signalElements(ctx context.Context, c *client.Client, array string, signal syscall.Signal) (failures error) {
+	elements, err := c.Elements(ctx, array)
+	if err != nil {
+		return err
+	}
+	running := slices.DeleteFunc(elements, func(element job.Status) bool { return element.State != job.Running })
+	if len(running) == 0 {
+		return fmt.Errorf("no element of job %s is running", array)
+	}
+	for _, element := range running {
+		failures = errors.Join(failures, c.Signal(ctx, element.ID, signal))
+	}
+	return failures
 }
 
 func parseSignal(text string) (syscall.Signal, error) {
