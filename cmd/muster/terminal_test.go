@@ -19,7 +19,7 @@ func (r *rig) onTerminal(columns uint16, args ...string) string {
 func TestATerminalGetsWhatFitsAndAPipeGetsPlainText(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t)
-	const label, name = "purpose=a-label-that-is-too-long-for-a-narrow-terminal", "a-job-with-quite-a-long-name"
+	const label, name = "purpose=a-label-that-is-too-long-for-a-narrow-terminal", "a-job-with-a-long-name-that-differs-only-at-its-end"
 	r.startNode("a", "--label", label)
 	r.submit("--name", name, "--wait-for-nodes", "-N", "9", "true")
 	for line, whole := range map[string]string{"nodes": label, "jobs": name, "run --help": "", "--help": ""} {

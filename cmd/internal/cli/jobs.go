@@ -15,11 +15,8 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-const (
-	// defaultLast keeps the table of a cluster with a long history to a screen or two.
-	defaultLast    = 100
-	maxReasonWidth = 120
-)
+// defaultLast keeps the table of a cluster with a long history to a screen or two.
+const defaultLast = 100
 
 func jobsCommand() *cobra.Command {
 	var filter client.Filter
@@ -91,14 +88,14 @@ func printJobs(jobs []job.Status, now time.Time) error {
 		for _, grant := range status.Grants {
 			gpus += len(grant.GPUs)
 		}
-		name, reason := wire.Clip(status.Name, 30), wire.Headline(status.Reason)
+		name, reason := status.Name, wire.Headline(status.Reason)
 		if array := status.Array; array != nil {
 			name += "[" + describeRange(array.Array) + "]"
 			reason = strings.TrimSuffix(countElements(array)+"; "+reason, "; ")
 		}
 		rows = append(rows, []string{
 			status.ID, name, status.User, string(status.State), nonZero(len(status.Grants)), nonZero(gpus),
-			runTime(&status, now), wire.Clip(reason, maxReasonWidth),
+			runTime(&status, now), reason,
 		})
 	}
 	return printTable(rows)
