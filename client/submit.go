@@ -63,6 +63,23 @@ func (c *Client) Submit(ctx context.Context, spec *job.Spec) (*job.Status, error
 	return status, err
 }
 
+// Check returns the *job.InvalidError that Submit would for a spec, its env files, its array's arguments and
+// the folder that it uploads. It needs no cluster, and does not read a kernel job's files.
+func Check(spec *job.Spec) error {
+	read := *spec
+	if err := readArrayArgs(&read); err != nil {
+		return err
+	}
+	if err := read.Validate(); err != nil {
+		return err
+	}
+	_, err := environmentOf(spec)
+	if err == nil && spec.Upload != "" {
+		_, err = scanUpload(spec.Upload)
+	}
+	return err
+}
+
 func (c *Client) uploadKernel(ctx context.Context, spec *job.Spec, work *wire.Work) error {
 	files, err := c.files(ctx)
 	if err != nil {
@@ -80,15 +97,23 @@ func (c *Client) uploadKernel(ctx context.Context, spec *job.Spec, work *wire.Wo
 // maxUpload keeps a data set from being sent along with the code by accident.
 const maxUpload = 1 << 30
 
-func (c *Client) uploadDir(ctx context.Context, dir string) (blob.Digest, error) {
+func scanUpload(dir string) (*tree.Listing, error) {
 	listing, err := tree.Scan(dir, tree.Options{Ignore: true, Limit: maxUpload})
 	if err == nil && len(listing.Skipped) > 0 {
 		err = listing.Skipped[0]
 	}
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
-		return "", &job.InvalidError{Err: fmt.Errorf("--upload %s: %w", dir, err)}
+		return nil, &job.InvalidError{Err: fmt.Errorf("--upload %s: %w", dir, err)}
 	} else if err != nil {
-		return "", &job.InvalidError{Err: fmt.Errorf("--upload %s: %w; list what the job does not need in .musterignore", dir, err)}
+		return nil, &job.InvalidError{Err: fmt.Errorf("--upload %s: %w; list what the job does not need in .musterignore", dir, err)}
+	}
+	return listing, nil
+}
+
+func (c *Client) uploadDir(ctx context.Context, dir string) (blob.Digest, error) {
+	listing, err := scanUpload(dir)
+	if err != nil {
+		return "", err
 	}
 	files, err := c.files(ctx)
 	if err != nil {

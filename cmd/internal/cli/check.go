@@ -3,6 +3,7 @@ package cli
 import (
 	"context"
 
+	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/cmd/internal/worker"
 	"github.com/muster-gpu/muster/job"
 )
@@ -10,6 +11,9 @@ import (
 // checkJob is `run --check`. It needs no cluster.
 func (l *launch) checkJob(ctx context.Context, spec *job.Spec) error {
 	if err := l.finish(spec); err != nil {
+		return err
+	}
+	if err := client.Check(spec); err != nil {
 		return err
 	}
 	if spec.Kernel == nil {
