@@ -39,6 +39,8 @@ func TestBadInputIsExplained(t *testing.T) {
 		"run --check --env-file missing true":                                   {2, []string{"--env-file", "missing"}},
 		"run --check --array 1-9 --array-args typo.yaml true":                   {2, []string{"has lines for 2"}},
 		"run --check --upload broken true":                                      {0, []string{"the job is valid"}},
+		"run --preemptible true -- sleep 1":                                     {2, []string{"a switch takes no value"}},
+		"run -- true --flag":                                                    {0, nil},
 		"run --exclude zz true":                                                 {0, []string{"no node zz"}},
 		"run no-such-program":                                                   {127, []string{"rank 0 on node a", "no-such-program"}},
 		"run --chdir /no/such/dir true":                                         {job.ExitOther, []string{"node a", "/no/such/dir"}},

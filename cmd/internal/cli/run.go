@@ -35,6 +35,10 @@ Each flag that describes the job is also a key of the job file, with _ for -. A 
   muster run -d --gpu-memory 10G -- python evaluate.py`,
 		DisableFlagsInUseLine: true,
 		RunE: func(verb *cobra.Command, command []string) error {
+			// It would run the program true, and succeed.
+			if len(command) > 1 && verb.ArgsLenAtDash() < 0 && (command[0] == "true" || command[0] == "false") {
+				return usageErrorf("%q would be the command: a switch takes no value, or one after =, as in --preemptible=%[1]s", command[0])
+			}
 			spec, err := options.spec(command)
 			if err != nil {
 				return err
