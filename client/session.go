@@ -8,12 +8,16 @@ import (
 	"io"
 	"slices"
 	"syscall"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
+
+// keepAliveInterval is well within the time after which a node ends the command of a silent client.
+const keepAliveInterval = 5 * time.Second
 
 // running returns a command's running attempt.
 func (c *Client) running(ctx context.Context, id string) (*wire.JobDetail, error) {
@@ -97,6 +101,7 @@ func (c *Client) Exec(ctx context.Context, id string, options ExecOptions) error
 	go func() {
 		_ = newFeeder(feeding, options.Input).feed(feeding, c, member, wire.Input{Attempt: request.Attempt, Session: request.Session}) // the output shows what went wrong
 	}()
+	go c.keepAlive(feeding, member, wire.Input{Attempt: request.Attempt, Session: request.Session})
 	err = c.relay(ctx, member, &request, &options)
 	if _, exited := errors.AsType[*ExitError](err); err != nil && !exited {
 		request.Kill = true
@@ -105,6 +110,20 @@ func (c *Client) Exec(ctx context.Context, id string, options ExecOptions) error
 		_, _ = wire.ExecOn(member.Boot).Call(lastWord, c.control, &request) // else the node gives up on us
 	}
 	return err
+}
+
+// keepAlive sends empty input until ctx ends. While a pager holds up the output we ask for no more, and the node would take us for lost.
+func (c *Client) keepAlive(ctx context.Context, member *wire.Member, empty wire.Input) {
+	ticker := time.NewTicker(keepAliveInterval)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+			_, _ = askNode(ctx, c, member, wire.InputOn(member.Boot), &empty) // the output shows what went wrong
+		}
+	}
 }
 
 func (c *Client) relay(ctx context.Context, member *wire.Member, request *wire.Exec, options *ExecOptions) error {

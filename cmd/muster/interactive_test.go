@@ -61,17 +61,36 @@ func TestExecRunsBesideARank(t *testing.T) {
 	interrupted := r.start("muster", "exec", id, "--", "sh", "-c", "echo $$ >pid; exec sleep 1000")
 	pid := r.awaitPID("work/pid")
 	interrupted.signal(syscall.SIGINT)
+	r.awaitExit(pid)
+	lingering := r.start("muster", "exec", id, "--", "sh", "-c", "echo ready; exec sleep 1000").await("ready")
+	r.muster("cancel", id)
+	if lingering.wait() == 0 {
+		t.Errorf("it succeeded: %s", lingering)
+	}
+}
+
+func (r *rig) awaitExit(pid int) {
+	r.t.Helper()
 	r.eventually(func() error {
 		if syscall.Kill(pid, 0) == nil {
 			return fmt.Errorf("process %d is left", pid)
 		}
 		return nil
 	})
-	lingering := r.start("muster", "exec", id, "--", "sh", "-c", "echo ready; exec sleep 1000").await("ready")
-	r.muster("cancel", id)
-	if lingering.wait() == 0 {
-		t.Errorf("it succeeded: %s", lingering)
-	}
+}
+
+func TestExecOutlastsASlowReaderButNotALostClient(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a")
+	id := r.submit("--", "sleep", "1000")
+	slow := r.start("/bin/sh", "-c", `muster exec `+id+` -- seq 1000000 | { read first; echo >started; `+waitForGo+`; tail -1; }`)
+	r.awaitFile("started")
+	lost := r.start("muster", "exec", id, "--", "sh", "-c", "echo $$ >pid; exec sleep 1000")
+	pid := r.awaitPID("pid")
+	lost.kill()
+	r.awaitExit(pid)
+	r.write("go", "")
+	r.expectLines(slow.expect(0).stdout.String(), "1000000")
 }
 
 func TestASignalReachesEveryRank(t *testing.T) {

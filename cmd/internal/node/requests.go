@@ -111,5 +111,6 @@ func (a *attempt) feed(ctx context.Context, request *wire.Input) (*wire.InputTak
 	if s == nil {
 		return nil, wire.ErrNotNow
 	}
+	s.idle.Reset(sessionTimeout)
 	return s.input.take(request), nil
 }
