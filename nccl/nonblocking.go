@@ -30,7 +30,7 @@ const (
 
 // InitNonBlocking is like [Init], but uses NCCL's non-blocking mode, the only one in which NCCL
 // promises that an abort is safe. It gives up when ctx ends, at the cost of a few sockets that NCCL
-// never closes. It needs version 2.19.
+// never closes. It needs version 2.19.3.
 //
 // The methods still wait for NCCL to finish each call. In exchange Enqueue takes several
 // times as long, and any error of NCCL's aborts the communicator, whose later calls repeat it.
