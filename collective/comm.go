@@ -200,12 +200,14 @@ func (c *Comm) begin(ctx context.Context, name string) (*communicator, error) {
 	if err := s.take(); err != nil {
 		return nil, err
 	}
-	err := errInGroup
-	if c.grouped || !s.group.open {
-		if !ended && s.audit.Err() == nil {
-			return s, nil
-		}
+	var err error
+	switch {
+	case s.group.open && !c.grouped:
+		err = errInGroup
+	case ended || s.audit.Err() != nil:
 		err = s.outcome(ctx, name, s.obstacle(ctx))
+	default:
+		return s, nil
 	}
 	s.end()
 	return nil, err

@@ -23,11 +23,8 @@ func (c *communicator) outcome(ctx context.Context, during string, err error) er
 	if err == nil {
 		return nil
 	}
-	return c.fail(during, call.Explain(ctx, err))
-}
-
-func (c *communicator) fail(during string, err error) error {
 	if c.failure == nil {
+		err = call.Explain(ctx, err)
 		if lost, isPeer := errors.AsType[*PeerError](err); isPeer && c.audit.Gone(lost.Rank) == nil || errors.Is(err, gpu.ErrNetwork) {
 			c.audit.AwaitReason()
 		}

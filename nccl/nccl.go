@@ -150,10 +150,11 @@ func (c *Comm) Err() error {
 	c.watching.Lock()
 	defer c.watching.Unlock()
 	// In this mode asking also completes the last call, which is for its caller alone to do.
-	if c.nonBlocking && c.inside.TryLock() {
+	if c.nonBlocking {
+		if !c.inside.TryLock() {
+			return c.ended()
+		}
 		defer c.inside.Unlock()
-	} else if c.nonBlocking {
-		return c.ended()
 	}
 	if err := c.ended(); err != nil {
 		return err

@@ -71,7 +71,7 @@ func (a *Auditor) collectiveHoldup(waiter int, now time.Time) Holdup {
 	for rank := range a.pulses {
 		if _, left := a.departed[rank]; !left && a.pulses[rank].isSilent(now) {
 			silent = append(silent, a.JobRanks[rank])
-		} else if !left && a.pulses[rank].Made < p.Made {
+		} else if a.isAbsent(rank, p) {
 			absent = append(absent, a.JobRanks[rank])
 		}
 	}
@@ -86,6 +86,12 @@ func (a *Auditor) collectiveHoldup(waiter int, now time.Time) Holdup {
 		holdup.Text, holdup.Rank = fmt.Sprint(holdup.Text, ", held up by rank ", culprit), culprit
 	}
 	return holdup
+}
+
+// isAbsent reports whether a rank has yet to come to the collective in which another waits.
+func (a *Auditor) isAbsent(rank int, waiter *pulse) bool {
+	_, left := a.departed[rank]
+	return !left && a.pulses[rank].Made < waiter.Made
 }
 
 // culprit follows the waits from a rank to one that waits for no other.
@@ -106,7 +112,7 @@ func (a *Auditor) awaitedBy(rank int, now time.Time) int {
 	p := &a.pulses[rank]
 	if len(p.Transfers) == 0 {
 		for other := range a.pulses {
-			if _, left := a.departed[other]; !left && a.pulses[other].Made < p.Made {
+			if a.isAbsent(other, p) {
 				return other
 			}
 		}
