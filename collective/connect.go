@@ -19,7 +19,8 @@ import (
 )
 
 // newComm makes the communicator of the given ranks of the job, all of which call it with the same name.
-func (m *member) newComm(ctx context.Context, name string, ranks []int) (*Comm, error) {
+// Unless they have just met, it starts with a barrier: an auditor names a rank that never comes, and NCCL would only wait.
+func (m *member) newComm(ctx context.Context, name string, ranks []int, haveMet bool) (*Comm, error) {
 	ctx, stop := m.whileAlive(ctx, ranks)
 	defer stop()
 	c := &communicator{member: m, name: name, lineage: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
@@ -35,7 +36,13 @@ func (m *member) newComm(ctx context.Context, name string, ranks []int) (*Comm, 
 	})
 	c.stopWatching = m.watch(c.hear)
 	comm := &Comm{state: c}
-	if err := c.openPaths(ctx); err != nil {
+	if err = c.openHost(ctx); err == nil && !haveMet {
+		err = comm.Barrier(ctx)
+	}
+	if err == nil {
+		err = c.openGPU(ctx)
+	}
+	if err != nil {
 		err = c.audit.Fail(err)
 		_ = comm.Close() // It would give the same error.
 		return nil, err
@@ -82,21 +89,28 @@ func (c *communicator) connectAuditors(ctx context.Context) (map[int]net.Conn, e
 	return peers, nil
 }
 
-func (c *communicator) openPaths(ctx context.Context) (err error) {
+func (c *communicator) openHost(ctx context.Context) (err error) {
 	session := c.member.session
-	policy := &idle.Policy{Health: c.audit, Crowded: c.member.crowded}
 	var nodes []string
-	var places []rendezvous.Place
 	for _, rank := range c.ranks {
-		place := session.Gang.Ranks[rank]
-		nodes, places = append(nodes, place.Node), append(places, place)
+		nodes = append(nodes, session.Gang.Ranks[rank].Node)
 	}
 	c.host, err = host.New(host.Config{
-		Rank: c.rank, Nodes: nodes, Policy: policy, Dial: c.dialData,
+		Rank: c.rank, Nodes: nodes, Policy: &idle.Policy{Health: c.audit, Crowded: c.member.crowded}, Dial: c.dialData,
 		Map: func(size, users int) ([]byte, error) { return session.Map(ctx, c.name, size, users) },
 	})
-	if err != nil || slices.ContainsFunc(places, func(p rendezvous.Place) bool { return p.Device == rendezvous.CPU }) {
-		return err
+	return err
+}
+
+// openGPU does nothing unless every rank has a GPU.
+func (c *communicator) openGPU(ctx context.Context) (err error) {
+	session := c.member.session
+	var places []rendezvous.Place
+	for _, rank := range c.ranks {
+		if session.Gang.Ranks[rank].Device == rendezvous.CPU {
+			return nil
+		}
+		places = append(places, session.Gang.Ranks[rank])
 	}
 	c.gpu, err = gpu.New(ctx, gpu.Config{
 		Name: fmt.Sprintf("%s %d %d %s", session.Gang.JobID, session.Gang.Attempt, session.Join, c.name),

@@ -66,14 +66,10 @@ func (m *member) regroup(ctx context.Context, lineage string, ranks []int, failu
 		}
 		ranks = survivors
 		var comm *Comm
-		if comm, failure = m.newComm(ctx, fmt.Sprint(lineage, ranks), ranks); failure != nil {
-			continue
-		}
-		if failure = comm.Barrier(ctx); failure == nil {
+		if comm, failure = m.newComm(ctx, fmt.Sprint(lineage, ranks), ranks, false); failure == nil {
 			comm.state.lineage = lineage
 			return comm, nil
 		}
-		_ = comm.Close() // It would only repeat the failure.
 	}
 }
 

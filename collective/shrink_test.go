@@ -7,10 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
 func init() {
@@ -21,6 +24,34 @@ func init() {
 		}
 		return nil
 	})
+	for idler := range 2 {
+		programs[fmt.Sprint("never-shrinks-", idler)] = neverShrinks(idler)
+	}
+}
+
+// neverShrinks kills the last rank. The idler then only waits for the others to give up.
+func neverShrinks(idler int) program {
+	return func(ctx context.Context, comm *Comm) error {
+		if err := comm.Barrier(ctx); comm.Rank() == comm.Size()-1 {
+			return errors.Join(err, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		}
+		if comm.Barrier(ctx) == nil {
+			return errors.New("the barrier was passed")
+		}
+		if comm.Rank() != idler {
+			_, err := comm.Shrink(ctx)
+			return err
+		}
+		ended := make(chan struct{}, comm.Size())
+		defer comm.state.member.watch(func(rendezvous.Ending) { ended <- struct{}{} })()
+		for range comm.Size() - 1 {
+			select {
+			case <-ended:
+			case <-ctx.Done():
+			}
+		}
+		return nil
+	}
 }
 
 // shrinksTo kills the last rank, and requires that the survivors are charged for no other communicator than their new one.
@@ -79,4 +110,23 @@ func TestStandInsThatMayRecover(t *testing.T) {
 		gang, environment := standInGang(t, "abcd", false)
 		runProcesses(t, recovering(gang), "loses-another-within-nccl", environment...).requireOnlyKills(t, 2)
 	})
+}
+
+func TestASurvivorThatNeverShrinksIsNamed(t *testing.T) {
+	t.Parallel()
+	for idler := range 2 {
+		check := func(t *testing.T, gang rendezvous.Gang, environment ...string) {
+			t.Parallel()
+			gang.StallTimeout = 3 * time.Second
+			o := runProcesses(t, recovering(gang), fmt.Sprint("never-shrinks-", idler), environment...)
+			if want := fmt.Sprintf("stalled for 3s: rank %d ", idler); !strings.Contains(strings.Join(o.failures, ""), want) {
+				t.Errorf("nobody said %q: %q", want, o.failures)
+			}
+		}
+		t.Run(fmt.Sprintf("rank %d on CPUs", idler), func(t *testing.T) { check(t, gangOf("abcd", rendezvous.CPU)) })
+		t.Run(fmt.Sprintf("rank %d on stand-ins", idler), func(t *testing.T) {
+			gang, environment := standInGang(t, "abcd", false)
+			check(t, gang, environment...)
+		})
+	}
 }
