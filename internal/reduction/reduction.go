@@ -1,4 +1,4 @@
-// Package reduction names the reductions, for what must check or offer one without linking package collective.
+// Package reduction names the reductions, so that a job can be checked without linking package collective.
 package reduction
 
 // Names lists them as job files and flags spell them.

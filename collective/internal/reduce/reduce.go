@@ -9,12 +9,13 @@ import (
 	"fmt"
 
 	"github.com/muster-gpu/muster/dtype"
+	"github.com/muster-gpu/muster/internal/reduction"
 )
 
 // Op is a way to combine elements.
 type Op uint8
 
-// The numbers index the tables of vector kernels.
+// The numbers index the tables of vector kernels, and follow the order of reduction.Names.
 const (
 	Sum Op = iota + 1
 	Prod
@@ -23,8 +24,6 @@ const (
 	Avg
 )
 
-var names = [...]string{Sum: "sum", Prod: "prod", Min: "min", Max: "max", Avg: "avg"}
-
 // Valid reports whether op is one of the listed reductions.
 func (op Op) Valid() bool { return op >= Sum && op <= Avg }
 
@@ -32,7 +31,7 @@ func (op Op) String() string {
 	if !op.Valid() {
 		return fmt.Sprintf("op(%d)", uint8(op))
 	}
-	return names[op]
+	return reduction.Names()[op-Sum]
 }
 
 // Into sets dst, and echo unless it is nil, to the reduction of sources. All have one
