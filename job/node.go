@@ -34,6 +34,16 @@ type Node struct {
 	Devices []Device `json:"devices"`
 }
 
+// GPUs counts the node's GPUs, whatever their health.
+func (n Node) GPUs() (count int) {
+	for i := range n.Devices {
+		if n.Devices[i].Kind == GPU {
+			count++
+		}
+	}
+	return count
+}
+
 // Device is a GPU, or a node's CPUs and host memory.
 type Device struct {
 	Kind           Choice `json:"kind"`

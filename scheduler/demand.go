@@ -169,7 +169,5 @@ func (d *demand) sizeForCPUs(l *Ledger, grant *job.Grant) {
 }
 
 func anyGPU(nodes []Node) bool {
-	return slices.ContainsFunc(nodes, func(node Node) bool {
-		return node.State.Present() && slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU })
-	})
+	return slices.ContainsFunc(nodes, func(node Node) bool { return node.State.Present() && node.GPUs() > 0 })
 }

@@ -28,10 +28,7 @@ func advise(ctx context.Context, c *client.Client, spec *job.Spec) {
 	}
 	pointOutUnknown("node", named, nodeNames(nodes))
 	pointOutUnknown("node with", labelPairs(spec.On), nodeLabels(nodes))
-	hasGPU := func(node job.Node) bool {
-		return slices.ContainsFunc(node.Devices, func(device job.Device) bool { return device.Kind == job.GPU })
-	}
-	if silentOnGPUs && slices.ContainsFunc(nodes, hasGPU) {
+	if silentOnGPUs && slices.ContainsFunc(nodes, func(node job.Node) bool { return node.GPUs() > 0 }) {
 		say("this job asks for no GPU and will see none; add --gpus-per-node N to get some, or 0 to be rid of this line")
 	}
 }

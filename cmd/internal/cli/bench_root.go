@@ -50,10 +50,10 @@ func (b *benchLaunch) countRanks(ctx context.Context, spec *job.Spec) (int, erro
 // mostRanks counts the ranks of a job that has one for each GPU, on the fewest nodes that it would start on, if it got the largest.
 // Nodes and GPUs that may come back count. It returns 0 if the job fits nowhere, which its submission explains better.
 func mostRanks(spec *job.Spec, nodes []job.Node) (most int) {
-	onGPUs := spec.NeedsGPU() || slices.ContainsFunc(nodes, func(node job.Node) bool { return node.State.Present() && countGPUs(&node) > 0 })
+	onGPUs := spec.NeedsGPU() || slices.ContainsFunc(nodes, func(node job.Node) bool { return node.State.Present() && node.GPUs() > 0 })
 	var offers []int
 	for _, node := range nodes {
-		if gpus := countGPUs(&node); node.State != job.NodeLeft && spec.Allows(&node) && (gpus > 0 || !onGPUs) {
+		if gpus := node.GPUs(); node.State != job.NodeLeft && spec.Allows(&node) && (gpus > 0 || !onGPUs) {
 			offers = append(offers, max(gpus, 1))
 		}
 	}
@@ -66,13 +66,4 @@ func mostRanks(spec *job.Spec, nodes []job.Node) (most int) {
 		most += ranks
 	}
 	return most
-}
-
-func countGPUs(node *job.Node) (gpus int) {
-	for _, device := range node.Devices {
-		if device.Kind == job.GPU {
-			gpus++
-		}
-	}
-	return gpus
 }

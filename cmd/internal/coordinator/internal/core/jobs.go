@@ -94,7 +94,7 @@ func (c *Core) Submit(now time.Time, submission *wire.Submission) (string, error
 	if err := scheduler.Admit(nodes, j.request()); err != nil && !work.Spec.WaitForNodes {
 		return "", &job.InvalidError{Err: fmt.Errorf("the cluster cannot hold this job: %w; change the job, or queue it anyway with --wait-for-nodes", err)}
 	}
-	if slices.ContainsFunc(nodes, func(n scheduler.Node) bool { return c.nodes[n.Name].present() && hasGPU(n.Node) }) {
+	if slices.ContainsFunc(nodes, func(n scheduler.Node) bool { return c.nodes[n.Name].present() && n.GPUs() > 0 }) {
 		j.commitToGPUs()
 	}
 	c.index(j)
@@ -115,10 +115,6 @@ func (c *Core) Submitted(nonce string) (id string, known bool) {
 		return "", false
 	}
 	return j.Status.ID, true
-}
-
-func hasGPU(node job.Node) bool {
-	return slices.ContainsFunc(node.Devices, func(d job.Device) bool { return d.Kind == job.GPU })
 }
 
 // commitToGPUs keeps a job that left the choice to us from moving to CPUs when the GPUs go away.
