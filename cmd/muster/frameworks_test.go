@@ -18,6 +18,7 @@ func newPythonCluster(t *testing.T, module, script string, nodes ...string) (*ri
 	if err := exec.Command("python3", "-c", found).Run(); err != nil {
 		gputest.Need(t, fmt.Errorf("and python3 with %s: %w", module, err))
 	}
+	r.env = append(r.env, "NCCL_DEBUG_FILE=/dev/stderr") // or NCCL_DEBUG would print among the results
 	r.startCoordinator()
 	for _, name := range nodes {
 		r.startNode(name, "--gpus", gpu.UUID, "--gpu-memory", "12G", "--cpus", "4")
