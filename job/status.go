@@ -98,6 +98,7 @@ type Rank struct {
 }
 
 // Failure names the rank that failed first, or the first rank of a lost node.
+// Of an attempt that the cluster itself stopped, for a time limit or by preemption, Rank is -1 and Node is empty.
 type Failure struct {
 	Rank    int    `json:"rank"`
 	Node    string `json:"node"`
@@ -106,7 +107,7 @@ type Failure struct {
 
 func (f Failure) String() string {
 	where := fmt.Sprintf("rank %d on node %s: ", f.Rank, f.Node)
-	if strings.HasPrefix(f.Message, where) {
+	if f.Rank < 0 || strings.HasPrefix(f.Message, where) {
 		return f.Message
 	}
 	return where + f.Message

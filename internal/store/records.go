@@ -59,13 +59,6 @@ type Verdict struct {
 // Interrupts reports whether the coordinator stopped the attempt, and no rank or node is at fault.
 func (v *Verdict) Interrupts() bool { return v.Blame == BlameLimit || v.Blame == BlamePriority }
 
-func (v *Verdict) String() string {
-	if v.Interrupts() {
-		return v.Failure.Message
-	}
-	return v.Failure.String()
-}
-
 // Blame decides what a failed attempt costs its job.
 type Blame uint8
 

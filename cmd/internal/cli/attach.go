@@ -86,7 +86,7 @@ func (a *attachment) narrate(ctx context.Context) error {
 		a.job = status
 		a.passKeys()
 		if status.Attempt > last.Attempt && status.Failure != nil && !status.State.Ended() {
-			say("job %s will run again: %s", status.ID, wire.Headline(describeFailure(status)))
+			say("job %s will run again: %s", status.ID, wire.Headline(status.Failure.String()))
 		}
 		switch {
 		case status.State == job.Queued && status.Reason != last.Reason:

@@ -134,11 +134,11 @@ func (b *benchLaunch) measure(ctx context.Context, spec *job.Spec) error {
 // doctorMayHelp reports whether a benchmark may have failed because of its nodes or the network between them.
 func doctorMayHelp(ended *job.Status) bool {
 	// A time limit or a preemption stops a job with no rank to blame.
-	if ended.State != job.Failed || len(ended.Grants) < 2 || !strings.HasPrefix(ended.Reason, "rank ") {
+	if ended.State != job.Failed || len(ended.Grants) < 2 || ended.Failure == nil || ended.Failure.Rank < 0 {
 		return false
 	}
 	// A status has only words for the faults of the job's own settings.
 	return !slices.ContainsFunc([]string{"; raise --", ": over the ", "the root (-r"}, func(words string) bool {
-		return strings.Contains(ended.Reason, words)
+		return strings.Contains(ended.Failure.Message, words)
 	})
 }

@@ -89,17 +89,17 @@ func TestMostRanks(t *testing.T) {
 }
 
 func TestTheDoctorIsAdvisedOnlyForWhatANodeMayHaveCaused(t *testing.T) {
-	for reason, want := range map[string]bool{
-		"rank 1 on node b: its node was lost":                                            true,
-		"rank 0 on node a: allreduce gave 3 wrong elements":                              true,
-		"it reached its time limit of 1s":                                                false,
-		"it was preempted by job 7":                                                      false,
-		"rank 0 on node a: the job's processes held 2 GiB of GPU 0; raise --gpu-memory":  false,
-		`rank 0 on node a: allocate 2 GiB for "send": over the memory budget of the job`: false,
-		"rank 0 on node a: the root (-r) is 5, but the ranks are 0 to 1":                 false,
+	for failure, want := range map[job.Failure]bool{
+		{Rank: 1, Message: "its node was lost"}:                                   true,
+		{Message: "allreduce gave 3 wrong elements"}:                              true,
+		{Rank: -1, Message: "it reached its time limit of 1s"}:                    false,
+		{Rank: -1, Message: "it was preempted by job 7"}:                          false,
+		{Message: "the job's processes held 2 GiB of GPU 0; raise --gpu-memory"}:  false,
+		{Message: `allocate 2 GiB for "send": over the memory budget of the job`}: false,
+		{Message: "the root (-r) is 5, but the ranks are 0 to 1"}:                 false,
 	} {
-		if got := doctorMayHelp(&job.Status{State: job.Failed, Reason: reason, Grants: make([]job.Grant, 2)}); got != want {
-			t.Errorf("%s: got %t", reason, got)
+		if got := doctorMayHelp(&job.Status{State: job.Failed, Failure: &failure, Grants: make([]job.Grant, 2)}); got != want {
+			t.Errorf("%s: got %t", failure, got)
 		}
 	}
 }

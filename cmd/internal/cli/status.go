@@ -50,7 +50,7 @@ func printStatus(status *job.Status, now time.Time) error {
 	}
 	field("Reason", status.Reason)
 	if status.Failure != nil && !strings.Contains(status.Reason, status.Failure.Message) {
-		field("Failure", describeFailure(status))
+		field("Failure", status.Failure.String())
 	}
 	field("Log", status.OutputLost)
 	field("Exit code", optional(status.ExitCode))
@@ -95,14 +95,6 @@ func printStatus(status *job.Status, now time.Time) error {
 		}
 	}
 	return nil
-}
-
-// describeFailure names no rank for an attempt that the cluster stopped, as by preemption. Its history then has the bare message.
-func describeFailure(status *job.Status) string {
-	if past := status.History; len(past) > 0 && past[len(past)-1].Reason == status.Failure.Message {
-		return status.Failure.Message
-	}
-	return status.Failure.String()
 }
 
 func describeGPUs(gpus []job.GPUGrant) string {

@@ -40,8 +40,9 @@ function verdict(job) {
   if (!job.reason) return false;
   const title = {queued: 'Why it waits', failed: 'Why it failed', cancelled: 'Why it ended'}[job.state] ?? 'What is happening';
   const {failure} = job, untold = failure && !job.reason.includes(failure.message);
+  const last = () => failure.rank < 0 ? 'An earlier attempt was stopped' : `The last failure was of rank ${failure.rank} on node ${failure.node}`;
   return notice({failed: 'bad', running: job.array ? 'plain' : 'warn'}[job.state] ?? 'plain', title,
-    job.reason + (untold ? `\nThe last failure was of rank ${failure.rank} on node ${failure.node}: ${failure.message}` : ''));
+    job.reason + (untold ? `\n${last()}: ${failure.message}` : ''));
 }
 
 function summary(job, now) {

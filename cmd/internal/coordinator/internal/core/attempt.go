@@ -239,7 +239,7 @@ func resultsOf(exits []*wire.RankExit) []blob.Digest {
 }
 
 func (c *Core) retryOrFail(j *jobState, verdict *store.Verdict) {
-	spec, why := &j.Work.Spec, verdict.String()
+	spec, why := &j.Work.Spec, verdict.Failure.String()
 	delay := backoff(j.Status.Attempt)
 	switch {
 	case (verdict.Blame == store.BlameNode || verdict.Blame == store.BlamePriority) && !spec.NoRequeue:

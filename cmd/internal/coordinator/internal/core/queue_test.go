@@ -93,6 +93,9 @@ func TestATimeLimitOutlivesTheCoordinatorAndIsFinal(t *testing.T) {
 	w.expect(id, job.Running, 0, "")
 	w.pass(time.Second)
 	w.expect(id, job.Failed, 0, "time limit of 3s")
+	if got, want := *w.status(id).Failure, (job.Failure{Rank: -1, Message: "it reached its time limit of 3s"}); got != want {
+		t.Errorf("got %#v, which should blame no rank", got)
+	}
 }
 
 func TestDependencies(t *testing.T) {

@@ -259,7 +259,7 @@ func (s *simulation) checkCluster() {
 		}
 		s.checkStart(j)
 		if verdict := j.Attempt.Verdict; j.Work.Spec.Recover && verdict != nil && verdict.Blame == store.BlameJob {
-			s.t.Fatalf("job %s could recover, and is stopped for %s", j.Status.ID, verdict)
+			s.t.Fatalf("job %s could recover, and is stopped for %s", j.Status.ID, verdict.Failure)
 		}
 	}
 }

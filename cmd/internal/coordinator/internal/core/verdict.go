@@ -12,15 +12,20 @@ import (
 // One failure soon brings down the other ranks, and their nodes' reports race. The first
 // to arrive is the verdict, unless later news can only be the cause and not an effect.
 
+const noRank = -1
+
 // blame gives the attempt its verdict, unless it has one.
 func (c *Core) blame(j *jobState, blame store.Blame, rank, code int, message string) {
 	if j.Attempt.Verdict != nil || j.Cancelled != "" {
 		return
 	}
-	failure := job.Failure{Rank: rank, Node: j.Status.Ranks[rank].Node, Message: message}
+	failure := job.Failure{Rank: rank, Message: message}
+	if rank != noRank {
+		failure.Node = j.Status.Ranks[rank].Node
+	}
 	j.Attempt.Verdict = &store.Verdict{Blame: blame, Failure: failure, Code: code}
 	j.Status.Failure = &failure
-	c.beginStopping(j, wire.Headline(j.Attempt.Verdict.String()))
+	c.beginStopping(j, wire.Headline(failure.String()))
 }
 
 func (c *Core) beginStopping(j *jobState, why string) {
@@ -34,7 +39,7 @@ func (c *Core) beginStopping(j *jobState, why string) {
 // interrupt stops an attempt in which nothing has gone wrong, with its grace.
 func (c *Core) interrupt(j *jobState, blame store.Blame, why string) {
 	if j.Attempt.Verdict == nil && j.Cancelled == "" {
-		c.blame(j, blame, 0, job.ExitOther, why)
+		c.blame(j, blame, noRank, job.ExitOther, why)
 		c.orderGang(j)
 	}
 }
