@@ -12,8 +12,13 @@ import (
 	"github.com/muster-gpu/muster/dtype"
 )
 
-// maxThreads keeps a grid legal. Threads loop over what is beyond it.
-const maxThreads = 1 << 30
+const (
+	// maxThreads keeps a grid legal. Threads loop over what is beyond it.
+	maxThreads = 1 << 30
+	// A kernel takes a microsecond less to enqueue than the driver's copy. Below this size the driver
+	// copies all the same, so that a job which needs no other kernel never waits for one to load.
+	kernelCopyBytes = 8 << 20
+)
 
 // Kernels holds the kernels that one caller has used. Its zero value is ready.
 type Kernels struct {
@@ -46,10 +51,10 @@ func (k *Kernels) Reduce(stream *cuda.Stream, op reduce.Op, outputs, sources []c
 
 // Copy enqueues a copy of source to each output, which reads it once.
 func (k *Kernels) Copy(stream *cuda.Stream, outputs []cuda.Array, source cuda.Array) error {
-	switch len(outputs) {
-	case 0:
+	switch {
+	case len(outputs) == 0:
 		return nil
-	case 1:
+	case len(outputs) == 1 && !kernelCopiesFaster(outputs[0], source):
 		return stream.Copy(outputs[0], source)
 	}
 	unit := dtype.Uint8
@@ -57,6 +62,10 @@ func (k *Kernels) Copy(stream *cuda.Stream, outputs []cuda.Array, source cuda.Ar
 		unit = dtype.Uint32
 	}
 	return k.launch(stream, shape{unit, reduce.Sum, len(outputs), 1}, outputs, []cuda.Array{source})
+}
+
+func kernelCopiesFaster(dst, src cuda.Array) bool {
+	return src.Size() >= kernelCopyBytes && dst.Address() != src.Address() && (dst.Address()|src.Address())%vectorBytes == 0
 }
 
 func (k *Kernels) launch(stream *cuda.Stream, s shape, outputs, sources []cuda.Array) error {

@@ -1,6 +1,7 @@
 package fused
 
 import (
+	"bytes"
 	"errors"
 	"math/rand/v2"
 	"os"
@@ -49,15 +50,19 @@ func TestEveryKernelAssembles(t *testing.T) {
 	}
 }
 
-func TestGPUEveryKernelMatchesASerialReduction(t *testing.T) {
+func gpuStream(t *testing.T) *cuda.Stream {
 	device, err := cuda.Open("cuda:0", cuda.Options{})
 	gputest.Need(t, err)
-	defer device.Close()
-	ctx, random := t.Context(), rand.New(rand.NewPCG(1, 2))
-	stream, err := device.Stream(ctx)
+	t.Cleanup(func() { device.Close() })
+	stream, err := device.Stream(t.Context())
 	if err != nil {
 		t.Fatal(err)
 	}
+	return stream
+}
+
+func TestGPUEveryKernelMatchesASerialReduction(t *testing.T) {
+	ctx, random, stream := t.Context(), rand.New(rand.NewPCG(1, 2)), gpuStream(t)
 	var kernels Kernels
 	for _, s := range everyShape() {
 		const count = 5003
@@ -79,6 +84,30 @@ func TestGPUEveryKernelMatchesASerialReduction(t *testing.T) {
 			got := make([]byte, len(want))
 			if err := errors.Join(output.Download(ctx, stream, got), serial.Compare(s.elem, got, want)); err != nil {
 				t.Errorf("%v of %v: %v", s.op, s.elem, err)
+			}
+		}
+	}
+}
+
+func TestGPUCopyIsExactByKernelAndByDriver(t *testing.T) {
+	ctx, stream := t.Context(), gpuStream(t)
+	var kernels Kernels
+	for _, elem := range []dtype.Type{dtype.Uint8, dtype.Float16, dtype.Float64} {
+		threshold := kernelCopyBytes / elem.Size()
+		for _, c := range []struct{ count, from, to int }{
+			{threshold - 1, 0, 2 * threshold}, {threshold + 1, 0, 2 * threshold}, {threshold + 1, 1, 2 * threshold}, {threshold, 0, 0},
+		} {
+			want := make([]byte, 4*kernelCopyBytes)
+			_, _ = rand.NewChaCha8([32]byte{}).Read(want) // It never fails.
+			arena, err := stream.Alloc(cuda.Request{Type: elem, Len: 4 * threshold})
+			src, srcErr := arena.Slice(c.from, c.from+c.count)
+			dst, dstErr := arena.Slice(c.to, c.to+c.count)
+			got := make([]byte, len(want))
+			err = errors.Join(err, srcErr, dstErr, arena.Upload(ctx, stream, want),
+				kernels.Copy(stream, []cuda.Array{dst}, src), arena.Download(ctx, stream, got), arena.Free())
+			copy(want[c.to*elem.Size():], want[c.from*elem.Size():][:c.count*elem.Size()])
+			if err != nil || !bytes.Equal(got, want) {
+				t.Errorf("%v %+v: the copy differs, or %v", elem, c, err)
 			}
 		}
 	}
