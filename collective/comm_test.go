@@ -103,7 +103,7 @@ func TestSplitOrdersByKeyAndOutlivesItsParent(t *testing.T) {
 func TestGPUSplit(t *testing.T) { runProcesses(t, gpuGang(t, "ab", false), "split").requireSuccess(t) }
 
 func TestEveryRankGetsTheSameBitsInAndOutOfPlace(t *testing.T) {
-	for _, layout := range []string{"abcd", "abcdef", "abaca"} {
+	for _, layout := range []string{"aaaaa", "abcd", "abcdef", "abaca"} {
 		mustRun(t, layout, func(ctx context.Context, c *Comm) error {
 			random := rand.New(rand.NewPCG(uint64(c.Rank()), 0))
 			for _, count := range []int{3, 5000, 200_001} {
@@ -197,7 +197,7 @@ func steadyCalls(t *testing.T, buffers func(context.Context, *Comm, int) (Buffer
 }
 
 func TestASteadyCallAllocatesNothing(t *testing.T) {
-	for _, layout := range []string{"aa", "ab", "aabb"} {
+	for _, layout := range []string{"aa", "aaaa", "ab", "aabb"} {
 		mustRun(t, layout, steadyCalls(t, func(_ context.Context, _ *Comm, count int) (Buffer, error) { return floats(count), nil }))
 	}
 }

@@ -66,14 +66,15 @@ func TestRanksThatDisagreeAreNamed(t *testing.T) {
 		others, second program
 		words          []string
 	}{
-		"count":      {allReduce(of(4), Sum), allReduce(of(1<<20), Sum), []string{"of 4 float32", "of 1048576 float32"}},
-		"empty":      {allReduce(of(4), Sum), allReduce(of(0), Sum), []string{"of 4 float32", "of 0 float32"}},
-		"type":       {allReduce(of(4), Sum), allReduce(func() Buffer { return Host(make([]int32, 4)) }, Sum), []string{"float32", "int32"}},
-		"reduction":  {allReduce(of(4), Sum), allReduce(of(4), Max), []string{"by sum", "by max"}},
-		"operation":  {allReduce(of(4), Sum), broadcast(0), []string{"allreduce", "broadcast"}},
-		"two roots":  {broadcast(0), broadcast(1), []string{"root 0", "root 1"}},
-		"no root":    {broadcast(1), broadcast(2), []string{"root 1", "root 2"}},
-		"block size": {gatherV(1), gatherV(2), []string{"rank 1 sent 2 float32", "rank 0 expected 1 float32"}},
+		"count":       {allReduce(of(4), Sum), allReduce(of(1<<20), Sum), []string{"of 4 float32", "of 1048576 float32"}},
+		"large count": {allReduce(of(1<<19), Sum), allReduce(of(1<<20), Sum), []string{"of 524288 float32", "of 1048576 float32"}},
+		"empty":       {allReduce(of(4), Sum), allReduce(of(0), Sum), []string{"of 4 float32", "of 0 float32"}},
+		"type":        {allReduce(of(4), Sum), allReduce(func() Buffer { return Host(make([]int32, 4)) }, Sum), []string{"float32", "int32"}},
+		"reduction":   {allReduce(of(4), Sum), allReduce(of(4), Max), []string{"by sum", "by max"}},
+		"operation":   {allReduce(of(4), Sum), broadcast(0), []string{"allreduce", "broadcast"}},
+		"two roots":   {broadcast(0), broadcast(1), []string{"root 0", "root 1"}},
+		"no root":     {broadcast(1), broadcast(2), []string{"root 1", "root 2"}},
+		"block size":  {gatherV(1), gatherV(2), []string{"rank 1 sent 2 float32", "rank 0 expected 1 float32"}},
 	}
 	for name, c := range cases {
 		for _, layout := range []string{"aaa", "abc", "aab"} {

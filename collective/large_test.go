@@ -3,6 +3,8 @@ package collective
 import (
 	"context"
 	"fmt"
+	"slices"
+	"strings"
 	"testing"
 )
 
@@ -34,6 +36,24 @@ func TestResultsHoldOnEachSideOfTheCachesSize(t *testing.T) {
 				}
 			}
 			return nil
+		})
+	}
+}
+
+// A ring takes a step for each rank, so the largest comes closest to overtaking its own notes.
+func TestResultsHoldOnEachSideOfTheLargestRing(t *testing.T) {
+	for _, size := range []int{16, 17} {
+		mustRun(t, strings.Repeat("a", size), func(ctx context.Context, c *Comm) error {
+			const count = 4<<20/4 + 1 // several chunks, and one with empty parts
+			data, want := make([]int32, count), make([]int32, count)
+			for i := range data {
+				data[i], want[i] = int32(i)<<c.Rank(), int32(i)<<size-int32(i)
+			}
+			err := c.AllReduce(ctx, Host(data), Host(data), Sum)
+			if err == nil && !slices.Equal(data, want) {
+				err = fmt.Errorf("the sum of %d ranks is wrong", size)
+			}
+			return err
 		})
 	}
 }

@@ -152,8 +152,9 @@ func (t *trial) draw(kind string) {
 		return places[rank] != places[0]
 	})
 	staged := t.elem.IsFloat() && t.elem.Size() >= 4 && (t.op == Sum || t.op == Prod) || onGPU
+	inRing := kind == "allreduce" && !onGPU && size > 2 && t.count*t.elem.Size() >= size*8<<10
 	sample := serial.Hostile
-	if strings.Contains(kind, "reduce") && staged && !ordered && !oneNode {
+	if strings.Contains(kind, "reduce") && staged && !ordered && (!oneNode || inRing) {
 		sample = serial.Tame
 	}
 	t.samples, t.counts = nil, nil

@@ -39,13 +39,20 @@ func (g *Group) Reduce(ctx context.Context, c *call.Call, dst, src []byte, root 
 		// Two ranks keep in step anyway. While their data is in the cache, fewer steps through one buffer are faster.
 		chunk, depth = bufferBytes, 1
 	}
+	inRing := root == Everyone && g.suitsRing(c, len(src))
 	for len(src) > 0 {
 		size := min(chunk, len(src))
 		var out []byte
 		if root == Everyone || root == g.me {
 			out, dst = dst[:size], dst[size:]
 		}
-		if err := g.reduceParts(ctx, c, out, src[:size], depth, cold); err != nil {
+		var err error
+		if inRing {
+			err = g.reduceInRing(ctx, c, out, src[:size], cold)
+		} else {
+			err = g.reduceParts(ctx, c, out, src[:size], depth, cold)
+		}
+		if err != nil {
 			return err
 		}
 		src = src[size:]
@@ -58,6 +65,13 @@ func (g *Group) Reduce(ctx context.Context, c *call.Call, dst, src []byte, root 
 
 func (g *Group) largestPart() int {
 	return min(partBytes, bufferBytes/len(g.desks)&^(partAlignment-1))
+}
+
+// bounds returns a rank's part of a chunk. The last ones may be empty.
+func (g *Group) bounds(chunk, rank int) (from, to int) {
+	ranks := len(g.desks)
+	part := ((chunk+ranks-1)/ranks + partAlignment - 1) &^ (partAlignment - 1)
+	return min(rank*part, chunk), min((rank+1)*part, chunk)
 }
 
 func (g *Group) reduceWhole(ctx context.Context, c *call.Call, dst, src []byte, root int) error {
@@ -93,15 +107,12 @@ func (g *Group) staged(own []byte, at area, offset int) [][]byte {
 // once each way. dst is nil on a rank that does not want the result.
 func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, depth int, cold bool) error {
 	ranks := len(g.desks)
-	part := ((len(src)+ranks-1)/ranks + partAlignment - 1) &^ (partAlignment - 1)
-	bounds := func(rank int) (from, to int) { return min(rank*part, len(src)), min((rank+1)*part, len(src)) }
-
 	at := g.begin(bufferBytes, depth)
 	mine, err := g.claim(ctx, at, 2)
 	if err != nil {
 		return err
 	}
-	from, to := bounds(g.me)
+	from, to := g.bounds(len(src), g.me)
 	copy(mine, src[:from])
 	copy(mine[to:], src[to:])
 	g.post(c)
@@ -121,7 +132,7 @@ func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, 
 		if err := g.receive(ctx, c, peer); err != nil {
 			return err
 		}
-		from, to := bounds(peer)
+		from, to := g.bounds(len(src), peer)
 		reduce.Copy(dst[from:to], g.data((peer+1)%ranks, at)[from:to], cold)
 	}
 	return nil
