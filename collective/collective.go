@@ -37,7 +37,7 @@ func Join(ctx context.Context) (*Comm, error) {
 	if err != nil {
 		return nil, call.Explain(ctx, err)
 	}
-	comm, err := m.newComm(ctx, "job", m.everyone(), true)
+	comm, err := m.newComm(ctx, "job", m.everyone(), false)
 	if err = errors.Join(call.Explain(ctx, err), m.release()); err != nil {
 		return nil, fmt.Errorf("rank %d: join the job: %w", m.session.Rank, err)
 	}

@@ -124,7 +124,7 @@ func (c *Comm) Split(ctx context.Context, color, key int) (*Comm, error) {
 	for i, rank := range ranks {
 		ranks[i] = s.ranks[rank]
 	}
-	part, err := s.member.newComm(ctx, fmt.Sprintf("%s/%d.%d", s.name, s.splits, color), ranks, true)
+	part, err := s.member.newComm(ctx, fmt.Sprintf("%s/%d.%d", s.name, s.splits, color), ranks, false)
 	if err != nil {
 		return nil, fmt.Errorf("rank %d: split: %w", s.rank, s.audit.Fail(call.Explain(ctx, err)))
 	}

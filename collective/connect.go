@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-gpu/muster/collective/internal/audit"
+	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/gpu"
 	"github.com/muster-gpu/muster/collective/internal/host"
 	"github.com/muster-gpu/muster/collective/internal/idle"
@@ -19,8 +20,8 @@ import (
 )
 
 // newComm makes the communicator of the given ranks of the job, all of which call it with the same name.
-// Unless they have just met, it starts with a barrier: an auditor names a rank that never comes, and NCCL would only wait.
-func (m *member) newComm(ctx context.Context, name string, ranks []int, haveMet bool) (*Comm, error) {
+// The survivors of a loss meet on the host first: an auditor names a rank that never comes, and NCCL would only wait.
+func (m *member) newComm(ctx context.Context, name string, ranks []int, afterLoss bool) (*Comm, error) {
 	ctx, stop := m.whileAlive(ctx, ranks)
 	defer stop()
 	c := &communicator{member: m, name: name, lineage: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
@@ -36,8 +37,8 @@ func (m *member) newComm(ctx context.Context, name string, ranks []int, haveMet 
 	})
 	c.stopWatching = m.watch(c.hear)
 	comm := &Comm{state: c}
-	if err = c.openHost(ctx); err == nil && !haveMet {
-		err = comm.Barrier(ctx)
+	if err = c.openHost(ctx); err == nil && afterLoss {
+		err = comm.run(ctx, call.Shrink, 0, 0, &Buffer{}, &Buffer{})
 	}
 	if err == nil {
 		err = c.openGPU(ctx)

@@ -65,7 +65,7 @@ func (c *Comm) run(ctx context.Context, kind call.Kind, op Op, root int, dst, sr
 		return err
 	}
 	defer s.end()
-	if s.open(kind, op); kind != call.Barrier {
+	if s.open(kind, op); kind != call.Barrier && kind != call.Shrink {
 		if err := s.describeEven(ctx, root, dst, src); err != nil {
 			return s.refusal(kind.String(), err)
 		}

@@ -7,7 +7,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strings"
+	"regexp"
+	"slices"
 	"syscall"
 	"testing"
 	"time"
@@ -24,8 +25,47 @@ func init() {
 		}
 		return nil
 	})
+	programs["another-exits"] = anotherExits
 	for idler := range 2 {
 		programs[fmt.Sprint("never-shrinks-", idler)] = neverShrinks(idler)
+	}
+}
+
+// anotherExits kills rank 3. Rank 2 then exits with 0, when rank 1 has begun a Shrink that counts on it and rank 0 has not.
+func anotherExits(ctx context.Context, comm *Comm) error {
+	if err := comm.Barrier(ctx); comm.Rank() == 3 {
+		return errors.Join(err, syscall.Kill(os.Getpid(), syscall.SIGKILL))
+	}
+	if comm.Barrier(ctx) == nil {
+		return errors.New("the barrier was passed")
+	}
+	m := comm.state.member
+	switch comm.Rank() {
+	case 0:
+		awaitEndings(ctx, m, 2)
+	case 1:
+		awaitEndings(ctx, m, 1)
+		defer time.AfterFunc(100*time.Millisecond, func() { _ = m.session.Put(ctx, "shrinking", nil) }).Stop()
+	case 2:
+		if _, err := m.session.Get(ctx, 1, "shrinking"); err == nil {
+			os.Exit(0)
+		}
+	}
+	next, err := comm.Shrink(ctx)
+	if err == nil && next.Size() != 2 {
+		err = fmt.Errorf("%d ranks go on", next.Size())
+	}
+	return errors.Join(err, next.Close())
+}
+
+func awaitEndings(ctx context.Context, m *member, count int) {
+	ended := make(chan struct{}, len(m.everyone()))
+	defer m.watch(func(rendezvous.Ending) { ended <- struct{}{} })()
+	for range count {
+		select {
+		case <-ended:
+		case <-ctx.Done():
+		}
 	}
 }
 
@@ -42,14 +82,7 @@ func neverShrinks(idler int) program {
 			_, err := comm.Shrink(ctx)
 			return err
 		}
-		ended := make(chan struct{}, comm.Size())
-		defer comm.state.member.watch(func(rendezvous.Ending) { ended <- struct{}{} })()
-		for range comm.Size() - 1 {
-			select {
-			case <-ended:
-			case <-ctx.Done():
-			}
-		}
+		awaitEndings(ctx, comm.state.member, comm.Size()-1)
 		return nil
 	}
 }
@@ -119,7 +152,7 @@ func TestASurvivorThatNeverShrinksIsNamed(t *testing.T) {
 			t.Parallel()
 			gang.StallTimeout = 3 * time.Second
 			o := runProcesses(t, recovering(gang), fmt.Sprint("never-shrinks-", idler), environment...)
-			if want := fmt.Sprintf("stalled for 3s: rank %d ", idler); !strings.Contains(strings.Join(o.failures, ""), want) {
+			if want := fmt.Sprintf("stalled for 3s: rank %d [a-z ]+ at call 1, shrink", idler); !slices.ContainsFunc(o.failures, regexp.MustCompile(want).MatchString) {
 				t.Errorf("nobody said %q: %q", want, o.failures)
 			}
 		}
@@ -128,5 +161,13 @@ func TestASurvivorThatNeverShrinksIsNamed(t *testing.T) {
 			gang, environment := standInGang(t, "abcd", false)
 			check(t, gang, environment...)
 		})
+	}
+}
+
+func TestSurvivorsMeetThoughOneExitsInsteadOfShrinking(t *testing.T) {
+	for _, layout := range []string{"aaaa", "aabb", "abcd"} {
+		gang := recovering(gangOf(layout, rendezvous.CPU))
+		gang.StallTimeout = 20 * time.Second
+		runProcesses(t, gang, "another-exits").requireOnlyKills(t, 1)
 	}
 }

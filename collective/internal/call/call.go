@@ -30,13 +30,14 @@ const (
 	ScatterV
 	Transfer // a send, or its receive
 	Split
+	Shrink // a barrier, under the name that its callers know
 )
 
 var kindNames = [...]string{
 	Barrier: "barrier", AllReduce: "allreduce", Broadcast: "broadcast", Reduce: "reduce", AllGather: "allgather",
 	ReduceScatter: "reducescatter", AllToAll: "alltoall", Gather: "gather", Scatter: "scatter",
 	AllGatherV: "allgatherv", AllToAllV: "alltoallv", GatherV: "gatherv", ScatterV: "scatterv",
-	Transfer: "send/receive", Split: "split",
+	Transfer: "send/receive", Split: "split", Shrink: "shrink",
 }
 
 func (k Kind) String() string {

@@ -123,7 +123,7 @@ func (h *Comm) Run(ctx context.Context, c *call.Call, dst, src []byte) error {
 		return nil
 	}
 	switch c.Kind {
-	case call.Barrier, call.AllReduce:
+	case call.Barrier, call.Shrink, call.AllReduce:
 		return h.allReduce(ctx, c, dst, src)
 	case call.Broadcast:
 		return h.broadcast(ctx, c, dst)
