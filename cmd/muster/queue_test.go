@@ -40,6 +40,9 @@ func TestAPreemptedJobSavesItsWorkAndRunsAgain(t *testing.T) {
 	r.muster("run", "--priority", "1", "--", "test", "-e", "saved")
 	r.muster("wait", victim)
 	r.expectLines(r.muster("logs", victim), "resumed 0")
+	if status := r.muster("status", victim); !strings.Contains(status, "Requeued:  it was preempted by job") {
+		t.Errorf("got\n%s", status)
+	}
 }
 
 func TestAJobThatCameBackSmallerKeepsTheLogOfEveryRank(t *testing.T) {

@@ -55,6 +55,9 @@ func printStatus(status *job.Status, now time.Time) error {
 	field("Log", status.OutputLost)
 	field("Exit code", optional(status.ExitCode))
 	field("Attempt", nonZero(status.Attempt))
+	if past := status.History; len(past) > 0 && status.State == job.Succeeded { // It no longer has a failure to show.
+		field("Requeued", past[len(past)-1].Reason)
+	}
 	field("Priority", nonZero(status.Priority))
 	field("Submitted", clock(&status.Submitted))
 	field("Started", clock(status.Started))
