@@ -45,7 +45,7 @@ func anotherExits(ctx context.Context, comm *Comm) error {
 		awaitEndings(ctx, m, 2)
 	case 1:
 		awaitEndings(ctx, m, 1)
-		defer time.AfterFunc(100*time.Millisecond, func() { _ = m.session.Put(ctx, "shrinking", nil) }).Stop()
+		time.AfterFunc(100*time.Millisecond, func() { _ = m.session.Put(ctx, "shrinking", nil) }) // Shrink cannot return before this
 	case 2:
 		if _, err := m.session.Get(ctx, 1, "shrinking"); err == nil {
 			os.Exit(0)
