@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// Below this many bytes for each rank, the ring's extra steps cost more than it saves.
+	// A ring takes a step for each rank, so each step must carry at least this much.
 	ringFromBytes = 8 << 10
 	// A rank posts a note for each rank of a ring, and needs as many again to run ahead.
 	maxRingRanks = noteCount / 2
