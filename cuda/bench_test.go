@@ -183,14 +183,14 @@ func BenchmarkGPUPartition(b *testing.B) {
 	}
 }
 
+// latency is a mean. Probes follow each other, so a median would count the many that fit into one gap of a neighbour's work.
 func latency(ctx context.Context, s *cuda.Stream, work func(*cuda.Stream) error) float64 {
-	times := make([]float64, 31)
-	for i := range times {
-		start := time.Now()
+	const probes = 31
+	start := time.Now()
+	for range probes {
 		check(cmp.Or(work(s), s.Sync(ctx)))
-		times[i] = float64(time.Since(start))
 	}
-	return median(times)
+	return float64(time.Since(start)) / probes
 }
 
 // saturate keeps at least one launch waiting behind the running one, until stop is called.
