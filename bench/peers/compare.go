@@ -96,6 +96,10 @@ func row(contenders []contender, times map[cell][]float64, size int64, inPlace b
 	for _, c := range contenders {
 		sorted := slices.Sorted(slices.Values(times[cell{c.name, size, inPlace}]))
 		median := (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+		if math.IsInf(median, 1) { // The peer has no such form.
+			text += "-\t"
+			continue
+		}
 		medians = append(medians, median)
 		text += fmt.Sprintf("%.*f\t", max(0, 2-int(math.Floor(math.Log10(max(median, 0.1))))), median)
 	}

@@ -46,8 +46,8 @@ for argument in sys.argv[3:]:
     total = torch.tensor([mean(sys.argv[1], buffers, iterations)], device=device)
     dist.all_reduce(total)
     if rank == 0:
-        # torch.distributed works only in place, so that figure stands for both.
-        print("result", size, total.item() / ranks, total.item() / ranks, flush=True)
+        # torch.distributed works only in place.
+        print("result", size, "+Inf", total.item() / ranks, flush=True)
 
 dist.destroy_process_group()
 sys.exit(any(os.waitpid(child, 0)[1] for child in children))
