@@ -191,18 +191,27 @@ func (l *Lease) put(ctx context.Context, subject string, data []byte) error {
 	defer cancel()
 	sent := time.Now()
 	_, err := l.store.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequenceForSubject(l.fence, termSubject))
-	switch _, refused := errors.AsType[*jetstream.APIError](err); {
+	switch refusal, refused := errors.AsType[*jetstream.APIError](err); {
 	case err == nil:
 		l.timeout = max(l.timeout/2, firstWriteTimeout)
 		l.confirmed.Store(&sent)
-	case refused:
-		if term, _ := l.store.records.last(ctx, termSubject); term != nil && term.Sequence > l.fence {
-			return ErrDeposed
-		}
-	case ctx.Err() != nil:
+	case refused && l.isSuperseded(ctx, refusal):
+		return ErrDeposed
+	case !refused && ctx.Err() != nil:
 		l.timeout = min(l.timeout+time.Second, requestTimeout)
 	}
 	return err
+}
+
+// isSuperseded reports whether a write was refused because a later term has begun. JetStream also
+// refuses for other reasons, and only some refusals give the sequence number of the term that it found.
+func (l *Lease) isSuperseded(ctx context.Context, refusal *jetstream.APIError) bool {
+	var found uint64
+	if _, err := fmt.Sscanf(refusal.Description, "wrong last sequence: %d", &found); err == nil && found > l.fence {
+		return true
+	}
+	term, _ := l.store.records.last(ctx, termSubject)
+	return term != nil && term.Sequence > l.fence
 }
 
 func pause(ctx context.Context, duration time.Duration) error {

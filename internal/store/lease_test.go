@@ -37,6 +37,17 @@ func TestADeposedHolderCanWriteNothing(t *testing.T) {
 	}
 }
 
+// A holder that has just thawed may get its refusal, and then no answer to a read.
+func TestADeposedHolderKnowsItWithoutReading(t *testing.T) {
+	s, _ := openStore(t, t.TempDir(), roomy)
+	old := leaseOf(t, s)
+	leaseOf(t, s)
+	s.records = &stream{js: s.js, name: "UNREADABLE"}
+	if err := old.Confirm(t.Context()); !errors.Is(err, ErrDeposed) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestASealedStoreKeepsItsLogsAndTakesOnlyRecords(t *testing.T) {
 	ctx, layout := t.Context(), roomy
 	s, _ := openStore(t, t.TempDir(), layout)
