@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"os"
 	"syscall"
 	"testing"
 
@@ -55,6 +56,12 @@ func TestAStoppedProcessIsNamed(t *testing.T) {
 	r := newCluster(t, "a", "b")
 	id := r.submit("-N", "2", "--", "sh", "-c", "sleep 1000 & echo $! >pid$RANK; wait")
 	pid := r.awaitPID("pid1")
+	r.eventually(func() error {
+		if name, _ := os.ReadFile(descendant{pid: pid}.proc("comm")); string(name) != "sleep\n" {
+			return fmt.Errorf("the shell's child is still called %q", name)
+		}
+		return nil
+	})
 	for _, step := range []struct {
 		signal syscall.Signal
 		reason string
