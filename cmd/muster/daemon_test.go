@@ -4,6 +4,7 @@ import (
 	"net"
 	"net/netip"
 	"os"
+	"os/exec"
 	"regexp"
 	"slices"
 	"strconv"
@@ -124,18 +125,29 @@ func TestNodesOfOneHostNeverPromiseTheSameMasterPort(t *testing.T) {
 	}
 }
 
+// copyInUse copies a running daemon's directory, and starts over if a file vanishes meanwhile.
+func (r *rig) copyInUse(from, to string) {
+	r.t.Helper()
+	r.eventually(func() error {
+		if err := os.RemoveAll(r.path(to)); err != nil {
+			return err
+		}
+		return exec.CommandContext(r.t.Context(), "cp", "-a", r.path(from), r.path(to)).Run()
+	})
+}
+
 func TestAClonedDataDirectoryDoesNotDisturbTheOriginal(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t)
 	r.startNode("a", "--data-dir", "original")
 	run := r.start("muster", "run", "--", "sh", "-c", untilGo).await("before")
-	r.start("cp", "-a", "original", "clone").expect(0)
+	r.copyInUse("original", "clone")
 	r.fails(job.ExitOther, "a node named a is already running", "node", "--join", r.addr, "--name", "a", "--data-dir", "clone")
 	r.startNode("b", "--data-dir", "clone")
 	r.expectLines(r.muster("run", "--nodelist", "b", "printenv", "MUSTER_NODE"), "b")
 
 	// A coordinator's copy is a cluster of its own, which has the same token and remembers the same nodes.
-	r.start("cp", "-a", "coordinator", "copy").expect(0)
+	r.copyInUse("coordinator", "copy")
 	elsewhere := freeLoopbackAddr()
 	r.start("coordinator", "--listen", elsewhere, "--data-dir", "copy").await("is ready")
 	r.muster("cancel", "--addr", elsewhere, "1")
