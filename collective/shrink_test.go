@@ -31,13 +31,21 @@ func init() {
 	}
 }
 
-// anotherExits kills rank 3. Rank 2 then exits with 0, when rank 1 has begun a Shrink that counts on it and rank 0 has not.
-func anotherExits(ctx context.Context, comm *Comm) error {
-	if err := comm.Barrier(ctx); comm.Rank() == 3 {
+// loseLastRank kills that rank, and returns on the others once their communicator has broken.
+func loseLastRank(ctx context.Context, comm *Comm) error {
+	if err := comm.Barrier(ctx); comm.Rank() == comm.Size()-1 {
 		return errors.Join(err, syscall.Kill(os.Getpid(), syscall.SIGKILL))
 	}
 	if comm.Barrier(ctx) == nil {
 		return errors.New("the barrier was passed")
+	}
+	return nil
+}
+
+// anotherExits kills rank 3. Rank 2 then exits with 0, when rank 1 has begun a Shrink that counts on it and rank 0 has not.
+func anotherExits(ctx context.Context, comm *Comm) error {
+	if err := loseLastRank(ctx, comm); err != nil {
+		return err
 	}
 	m := comm.state.member
 	switch comm.Rank() {
@@ -72,11 +80,8 @@ func awaitEndings(ctx context.Context, m *member, count int) {
 // neverShrinks kills the last rank. The idler then only waits for the others to give up.
 func neverShrinks(idler int) program {
 	return func(ctx context.Context, comm *Comm) error {
-		if err := comm.Barrier(ctx); comm.Rank() == comm.Size()-1 {
-			return errors.Join(err, syscall.Kill(os.Getpid(), syscall.SIGKILL))
-		}
-		if comm.Barrier(ctx) == nil {
-			return errors.New("the barrier was passed")
+		if err := loseLastRank(ctx, comm); err != nil {
+			return err
 		}
 		if comm.Rank() != idler {
 			_, err := comm.Shrink(ctx)
