@@ -18,7 +18,7 @@ import (
 
 type arrayState struct {
 	live        map[int]*jobState        // by offset
-	ended       []codec.Compact[outcome] // by offset; empty for one that is live, or not yet a job
+	ended       []codec.Compact[outcome] // by offset; zero for one that is live, or not yet a job
 	endedAs     []uint8                  // by offset; an index in states
 	next        int                      // all before it are jobs
 	unborn      int                      // how many are not yet jobs
@@ -33,10 +33,12 @@ func (a *arrayState) size() int {
 	return len(a.ended)
 }
 
-func (a *arrayState) isJob(offset int) bool { return a.live[offset] != nil || a.ended[offset] != "" }
+func (a *arrayState) isJob(offset int) bool {
+	return a.live[offset] != nil || !a.ended[offset].IsZero()
+}
 
-func (a *arrayState) retire(e *jobState) {
-	a.ended[e.offset], a.endedAs[e.offset] = e.shrink(), uint8(slices.Index(states, e.Status.State))
+func (a *arrayState) retire(e *jobState, kept codec.Compact[outcome]) {
+	a.ended[e.offset], a.endedAs[e.offset] = kept, uint8(slices.Index(states, e.Status.State))
 	if delete(a.live, e.offset); len(a.live) == 0 {
 		a.live = nil // a map never gives its room back
 	}
@@ -82,7 +84,7 @@ func (j *jobState) element(offset int) *jobState {
 	if e := j.array.live[offset]; e != nil {
 		return e
 	}
-	if ended := j.array.ended[offset]; ended != "" {
+	if ended := j.array.ended[offset]; !ended.IsZero() {
 		return ended.Expand().job(j.Seq)
 	}
 	of := &j.Status

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"unique"
 
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
@@ -16,26 +15,20 @@ var states = []job.State{job.Queued, job.Running, job.Succeeded, job.Failed, job
 
 // listing is what a query needs to know of a job. Pages that are open ask every second, so the history keeps it unshrunk.
 type listing struct {
-	class unique.Handle[class]
-	name  string
+	state      job.State
+	kind       job.Kind
+	name, user string
 }
 
-// class is shared by many jobs.
-type class struct {
-	state job.State
-	kind  job.Kind
-	user  string
+func listingOf(status *job.Status) listing {
+	return listing{status.State, status.Kind, status.Name, status.User}
 }
-
-func classOf(status *job.Status) class { return class{status.State, status.Kind, status.User} }
-
-func listingOf(status *job.Status) listing { return listing{unique.Make(classOf(status)), status.Name} }
 
 // shelf is the jobs that a query picks among, oldest first.
 type shelf struct {
 	size int
 	// glance is cheap, and open may not be. The number is a job's id, or an element's index.
-	glance func(int) (number uint64, name string, _ class)
+	glance func(int) (number uint64, _ listing)
 	open   func(int) *jobState
 }
 
@@ -55,15 +48,15 @@ func (c *Core) Browse(query *job.Query) (*job.Page, error) {
 	matches := matcher(query)
 	var running, queued, ended []int
 	for index := range jobs.size {
-		number, name, class := jobs.glance(index)
-		if !matches(number, name, class) {
+		number, listed := jobs.glance(index)
+		if !matches(number, listed) {
 			continue
 		}
-		switch page.Counts[class.state]++; {
-		case query.State != "" && query.State != class.state:
-		case class.state == job.Running:
+		switch page.Counts[listed.state]++; {
+		case query.State != "" && query.State != listed.state:
+		case listed.state == job.Running:
 			running = append(running, index)
-		case class.state == job.Queued:
+		case listed.state == job.Queued:
 			queued = append(queued, index)
 		default:
 			ended = append(ended, index)
@@ -93,12 +86,12 @@ func checkQuery(query *job.Query) error {
 }
 
 // matcher leaves out the query's State, since every state is counted.
-func matcher(query *job.Query) func(number uint64, name string, _ class) bool {
+func matcher(query *job.Query) func(number uint64, _ listing) bool {
 	search := strings.ToLower(query.Search)
 	has := func(text string) bool { return strings.Contains(strings.ToLower(text), search) }
 	wanted, err := strconv.ParseUint(strings.TrimPrefix(search, query.Array+"."), 10, 64)
-	return func(number uint64, name string, class class) bool {
-		return (query.Kind == "" || query.Kind == class.kind) && (search == "" || err == nil && number == wanted || has(name) || has(class.user))
+	return func(number uint64, listed listing) bool {
+		return (query.Kind == "" || query.Kind == listed.kind) && (search == "" || err == nil && number == wanted || has(listed.name) || has(listed.user))
 	}
 }
 
@@ -123,12 +116,12 @@ func (c *Core) shelfFor(query *job.Query) (shelf, error) {
 func shelfOf(past history, live []*jobState) shelf {
 	return shelf{
 		size: len(past) + len(live),
-		glance: func(i int) (uint64, string, class) {
+		glance: func(i int) (uint64, listing) {
 			if i < len(past) {
-				return past[i].seq, past[i].listing.name, past[i].listing.class.Value()
+				return past[i].seq, past[i].listing.Value()
 			}
 			j := live[i-len(past)]
-			return j.Seq, j.Status.Name, classOf(&j.Status)
+			return j.Seq, listingOf(&j.Status)
 		},
 		open: func(i int) *jobState {
 			if i < len(past) {
@@ -140,14 +133,14 @@ func shelfOf(past history, live []*jobState) shelf {
 }
 
 func (j *jobState) shelfOfElements() shelf {
-	return shelf{size: j.array.size(), open: j.element, glance: func(offset int) (uint64, string, class) {
-		class := classOf(&j.Status)
+	return shelf{size: j.array.size(), open: j.element, glance: func(offset int) (uint64, listing) {
+		listed := listingOf(&j.Status)
 		if e := j.array.live[offset]; e != nil {
-			class.state = e.Status.State
-		} else if class.state = j.unbornState(); j.array.ended[offset] != "" {
-			class.state = states[j.array.endedAs[offset]]
+			listed.state = e.Status.State
+		} else if listed.state = j.unbornState(); !j.array.ended[offset].IsZero() {
+			listed.state = states[j.array.endedAs[offset]]
 		}
-		return uint64(j.Status.Array.First + offset), j.Status.Name, class
+		return uint64(j.Status.Array.First + offset), listed
 	}}
 }
 

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-gpu/muster/internal/codec"
 	"github.com/muster-gpu/muster/internal/store"
 	"github.com/muster-gpu/muster/internal/wire"
 )
@@ -26,9 +27,10 @@ type Core struct {
 	queue   []*jobState
 	running map[string]*jobState
 
-	history history
-	lastSeq uint64
-	use     map[string]store.Use // by user, of attempts that are over
+	history  history
+	outcomes codec.Compactor[outcome] // of the history, and of ended elements
+	lastSeq  uint64
+	use      map[string]store.Use // by user, of attempts that are over
 
 	nodes     map[string]*nodeState // by name
 	gossip    map[string]Rumor      // by boot

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"time"
+	"unique"
 
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/codec"
@@ -15,8 +16,8 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-// An ended job never changes, so it shrinks to the few hundred bytes that can still be asked for, and is expanded
-// for each question. Reading it from the store instead would save little, and cost a list of 10,000 as many requests.
+// An ended job never changes, so what can still be asked of it is compressed, and expanded for each question.
+// Reading it from the store instead would save little, and make the core wait.
 
 // outcome is what is kept of an ended job or element.
 type outcome struct {
@@ -32,8 +33,8 @@ type outcome struct {
 type pastJob struct {
 	seq      uint64
 	nonceSum uint32
-	ended    int64 // in Unix seconds
-	listing  listing
+	ended    uint32 // in Unix seconds
+	listing  unique.Handle[listing]
 	outcome  codec.Compact[outcome]
 	array    *arrayState
 }
@@ -41,12 +42,12 @@ type pastJob struct {
 // history is the ended jobs, by seq.
 type history []pastJob
 
-func (j *jobState) shrink() codec.Compact[outcome] {
-	kept := outcome{Nonce: j.Nonce, Status: j.Status, Program: j.Work.Program, Results: j.Results}
+func (j *jobState) outcome() *outcome {
+	kept := &outcome{Nonce: j.Nonce, Status: j.Status, Program: j.Work.Program, Results: j.Results}
 	if j.array != nil {
 		kept.Cancelled, kept.CancelledAt = j.Cancelled, j.CancelledAt
 	}
-	return codec.Shrink(&kept)
+	return kept
 }
 
 func (o *outcome) job(seq uint64) *jobState {
@@ -67,15 +68,18 @@ func nonceSum(nonce string) uint32 { return crc32.ChecksumIEEE([]byte(nonce)) }
 // retire moves an ended job to the history, or an ended element to its array's.
 func (c *Core) retire(j *jobState) {
 	delete(c.jobs, j.Status.ID)
+	kept := c.outcomes.Shrink(j.outcome())
 	if j.parent != nil {
-		j.parent.array.retire(j)
+		j.parent.array.retire(j, kept)
 		return
 	}
 	delete(c.byNonce, j.Nonce)
 	if at, found := slices.BinarySearchFunc(c.live, j, bySeq); found {
 		c.live = slices.Delete(c.live, at, at+1)
 	}
-	c.history = slices.Insert(c.history, c.history.search(j.Seq), pastJob{j.Seq, nonceSum(j.Nonce), j.Status.Ended.Unix(), listingOf(&j.Status), j.shrink(), j.array})
+	c.history = slices.Insert(c.history, c.history.search(j.Seq), pastJob{
+		seq: j.Seq, nonceSum: nonceSum(j.Nonce), ended: uint32(j.Status.Ended.Unix()), listing: unique.Make(listingOf(&j.Status)), outcome: kept, array: j.array,
+	})
 }
 
 // search returns where a job is, or would be.

@@ -68,7 +68,7 @@ func (j *jobState) rows(filter *wire.JobFilter) iter.Seq2[int, *job.Status] {
 			return
 		}
 		for row = max(row, 1); row <= j.array.size(); row++ {
-			if !filter.Ended && j.array.ended[row-1] != "" {
+			if !filter.Ended && !j.array.ended[row-1].IsZero() {
 				continue // without the cost of expanding it
 			}
 			if status := &j.element(row - 1).Status; picks(status) && !yield(row, status) {

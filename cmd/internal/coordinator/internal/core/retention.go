@@ -47,7 +47,7 @@ func (c *Core) forgetOldJobs() {
 	}
 	c.history = slices.DeleteFunc(c.history, func(p pastJob) bool {
 		fits := jobs <= maxEndedJobs && (p.array == nil || elements <= maxEndedElements)
-		if p.seq == newest || fits && c.now.Sub(time.Unix(p.ended, 0)) < store.Retention {
+		if p.seq == newest || fits && c.now.Sub(time.Unix(int64(p.ended), 0)) < store.Retention {
 			return false
 		}
 		jobs, elements = jobs-1, elements-p.array.size()
