@@ -11,10 +11,11 @@ import (
 
 // JetStream's block caches are weak: only a collection frees them. Go lets the heap double between two, so more
 // caches mean rarer collections, which mean more caches. But they hold no pointers and cost a collection nothing,
-// so here the room for garbage follows only the part of the heap that must be scanned.
+// so here caches and garbage share one budget, and beyond it only the part of the heap that must be scanned earns much room.
 const (
 	paceInterval = 100 * time.Millisecond
-	leastRoom    = 8 << 20
+	heapBudget   = 16 << 20
+	leastPercent = 20
 )
 
 // paceCollector sets the process's GC percentage until it is stopped, unless GOGC does.
@@ -49,8 +50,10 @@ func pace(ctx context.Context) {
 	}
 }
 
+// gcPercent never gives more room than Go would.
 func gcPercent(live, scanned uint64) int {
-	const step = 10
-	percent := 100 * max(scanned/2, leastRoom) / max(live, 1)
-	return int(min(max(percent/step*step, step), 100))
+	const step = 5
+	room := max(heapBudget-min(live, heapBudget), scanned/2)
+	percent := 100 * room / max(live, 1)
+	return int(min(max(percent/step*step, leastPercent), 100))
 }
