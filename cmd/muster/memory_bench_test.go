@@ -30,13 +30,13 @@ func (p *process) footprint() (f footprint) {
 	return f
 }
 
-// runJobs runs gangs that print a line, a few at a time.
-func (r *rig) runJobs(c *client.Client, count int) {
+// runJobs runs a command on one node or two, a few jobs at a time.
+func (r *rig) runJobs(c *client.Client, command []string, count int) {
 	group, ctx := errgroup.WithContext(r.t.Context())
 	group.SetLimit(8)
 	for i := range count {
 		group.Go(func() error {
-			status, err := c.Submit(ctx, &job.Spec{Command: []string{"echo", "hello"}, Nodes: 1 + i%2})
+			status, err := c.Submit(ctx, &job.Spec{Command: command, Nodes: 1 + i%2})
 			if err == nil {
 				status, err = c.Wait(ctx, status.ID)
 			}
@@ -51,9 +51,16 @@ func (r *rig) runJobs(c *client.Client, count int) {
 	}
 }
 
-// BenchmarkMemory runs a job for each iteration. It reports the daemons' mean memory from a tenth to three tenths
-// of the way, and over the last fifth, and logs that of each tenth. It takes means, since JetStream's caches come and go.
+// BenchmarkMemory runs a job for each iteration. JetStream's cache of the log follows the bytes written,
+// so there are jobs that fill it once in tens of thousands, and jobs that do so once in a few hundred.
 func BenchmarkMemory(b *testing.B) {
+	b.Run("quiet", func(b *testing.B) { measureMemory(b, "echo", "hello") })
+	b.Run("talkative", func(b *testing.B) { measureMemory(b, "seq", "4000") })
+}
+
+// measureMemory reports the daemons' mean memory from a tenth to three tenths of the way, and over
+// the last fifth, and logs that of each tenth. It takes means, since JetStream's caches come and go.
+func measureMemory(b *testing.B, command ...string) {
 	const samples = 100
 	if b.N < samples {
 		return // the trial run
@@ -67,7 +74,7 @@ func BenchmarkMemory(b *testing.B) {
 	daemons := map[string]*process{"coordinator": r.coordinator, "node": r.nodes["a"]}
 	history := map[string][]footprint{}
 	for range samples {
-		r.runJobs(c, b.N/samples)
+		r.runJobs(c, command, b.N/samples)
 		for name, daemon := range daemons {
 			history[name] = append(history[name], daemon.footprint())
 		}
