@@ -39,9 +39,14 @@ func TestTheCurrentFormatHasAFixture(t *testing.T) {
 	// The newest job is kept however old it gets.
 	plain.fails(3, "", "run", "--name", "ended", "--export", "none", "--chdir", "/", "sh", "-c", "echo logged; echo kept >$MUSTER_OUTPUT_DIR/file; exit 3")
 	r.muster("drain", "old", "--reason", "retired")
-	r.muster("backup", "backup")
-	r.coordinator.signal(syscall.SIGTERM)
-	r.coordinator.expect(0)
+	stop := func() {
+		r.coordinator.signal(syscall.SIGTERM)
+		r.coordinator.expect(0)
+	}
+	stop()
+	r.startCoordinator() // which packs the ended job
+	r.shell("until muster backup backup && grep -q job.pack0 backup && ! grep -q record.job.4 backup; do rm -f backup; done")
+	stop()
 	r.with("FIXTURE=" + fixture).shell(`mkdir -p $FIXTURE; gzip -9n <backup >$FIXTURE/backup.gz; tar czf $FIXTURE/coordinator.tar.gz --owner 0 --group 0 --exclude ballast coordinator`)
 }
 

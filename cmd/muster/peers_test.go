@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"slices"
 	"syscall"
 	"testing"
 
@@ -15,7 +16,8 @@ func TestThreeCoordinatorsOutliveOne(t *testing.T) {
 	p.startNode("b")
 	attached := p.start("muster", "run", "-N", "2", "--", "sh", "-c", untilGo).await("[1] before")
 
-	// The leader is killed, and comes back.
+	// The leader is killed, and comes back. It has packed the records of these elements, or is at it.
+	p.muster("run", "--array", "1-130", "true")
 	first := p.leader()
 	p.processes[first].kill()
 	p.write("project/name", "uploaded\n")
@@ -37,7 +39,7 @@ func TestThreeCoordinatorsOutliveOne(t *testing.T) {
 
 	p.write("go", "")
 	p.expectLines(attached.expect(0).stdout.String(), "[0] after 0", "[0] before", "[1] after 0", "[1] before")
-	if jobs := decode[[]job.Status](p.rig, "jobs", "-a"); len(jobs) != 3 {
+	if jobs := decode[[]job.Status](p.rig, "jobs", "-a"); len(jobs) != 4+130 || slices.ContainsFunc(jobs, func(j job.Status) bool { return j.State != job.Succeeded }) {
 		t.Errorf("got %+v", jobs)
 	}
 }

@@ -93,14 +93,14 @@ type contents struct {
 }
 
 func inspect(file io.ReadSeeker) (*contents, error) {
-	c := &contents{jobs: map[string]*Job{}}
+	jobs := newJobSet()
+	c := &contents{jobs: jobs.byID}
 	var unreadable error
 	err := readBackup(file, func(msg *jetstream.RawStreamMsg) error {
 		if msg.Subject == termSubject {
 			c.term, _ = decode[uint64](msg) // the jobs show whether the format is known
-		} else if id, isJob := strings.CutPrefix(msg.Subject, jobPrefix); isJob {
-			j, err := decode[Job](msg)
-			c.jobs[id], unreadable = &j, cmp.Or(unreadable, err)
+		} else if strings.HasPrefix(msg.Subject, jobPrefix) {
+			unreadable = cmp.Or(unreadable, jobs.add(msg))
 		}
 		return nil
 	})

@@ -62,7 +62,7 @@ func (s *Store) putBlob(ctx context.Context, data []byte) (blob.Digest, error) {
 	}
 	written := time.Now().Unix()
 	if err == nil {
-		err = eachPart(ctx, digest, data, s.blobs.put)
+		err = eachPart(ctx, digest, data, func(ctx context.Context, subject string, part []byte) error { return s.blobs.put(ctx, subject, part) })
 	}
 	if err == nil {
 		err = s.blobs.put(ctx, blobSubject(digest, headPart), fmt.Append(nil, len(data), written))
@@ -82,9 +82,7 @@ func (s *Store) renew(ctx context.Context, head *jetstream.RawStreamMsg) bool {
 	if _, written := readHead(head); time.Since(written) >= blobRefresh {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_, err := s.js.Publish(ctx, head.Subject, head.Data, jetstream.WithExpectLastSequencePerSubject(head.Sequence))
+	err := s.blobs.put(ctx, head.Subject, head.Data, jetstream.WithExpectLastSequencePerSubject(head.Sequence))
 	if err != nil { // which is as good if another has just written it
 		newer, _ := s.blobs.last(ctx, head.Subject)
 		return newer != nil && newer.Sequence > head.Sequence

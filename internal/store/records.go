@@ -89,4 +89,6 @@ type State struct {
 	Jobs  []*Job // by Seq
 	Nodes []*Node
 	Envs  map[string][]string // by job
+	// Unpacked lists the jobs that wait for PackJobs.
+	Unpacked []string
 }

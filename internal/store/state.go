@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
@@ -45,13 +44,11 @@ func decode[T any](msg *jetstream.RawStreamMsg) (value T, err error) {
 
 // Load reads every record. It leaves Term to the caller.
 func (s *Store) Load(ctx context.Context) (*State, error) {
-	state := &State{Envs: map[string][]string{}}
-	err := s.records.each(ctx, jobPrefix+">", func(msg *jetstream.RawStreamMsg) (err error) {
-		state.Jobs, err = appendDecoded(state.Jobs, msg)
-		return err
-	})
-	err = cmp.Or(err, s.records.each(ctx, nodePrefix+">", func(msg *jetstream.RawStreamMsg) (err error) {
-		state.Nodes, err = appendDecoded(state.Nodes, msg)
+	state, jobs := &State{Envs: map[string][]string{}}, newJobSet()
+	err := s.records.each(ctx, jobPrefix+">", jobs.add)
+	err = cmp.Or(err, s.records.each(ctx, nodePrefix+">", func(msg *jetstream.RawStreamMsg) error {
+		node, err := decode[Node](msg)
+		state.Nodes = append(state.Nodes, &node)
 		return err
 	}))
 	err = cmp.Or(err, s.envs.each(ctx, envPrefix+">", func(msg *jetstream.RawStreamMsg) error {
@@ -59,13 +56,8 @@ func (s *Store) Load(ctx context.Context) (*State, error) {
 		state.Envs[strings.TrimPrefix(msg.Subject, envPrefix)] = stored.Vars
 		return err
 	}))
-	slices.SortFunc(state.Jobs, func(a, b *Job) int { return cmp.Compare(a.Seq, b.Seq) })
+	state.Jobs, state.Unpacked = jobs.sorted(), jobs.unpacked
 	return state, err
-}
-
-func appendDecoded[T any](list []*T, msg *jetstream.RawStreamMsg) ([]*T, error) {
-	value, err := decode[T](msg)
-	return append(list, &value), err
 }
 
 // SaveJob replaces a job's record. It returns once that is on disk, as do the other Save methods.
@@ -114,18 +106,20 @@ func (s *Store) EraseEnv(ctx context.Context, jobID string) error {
 	})
 }
 
-// ForgetJob removes a job and its log, and those of its elements.
-func (s *Store) ForgetJob(ctx context.Context, jobID string) error {
-	// The job's own record goes last, so that what a crash leaves is found again.
-	for _, ids := range []string{jobID + ".*", jobID} {
-		if err := s.logs.purge(ctx, logPrefix+ids); err != nil {
-			return err
-		}
-		if err := s.records.purge(ctx, jobPrefix+ids); err != nil {
-			return err
+// ForgetJobs removes jobs and their logs, and those of their elements.
+func (s *Store) ForgetJobs(ctx context.Context, jobIDs []string) error {
+	// A job's own record goes last, so that what a crash leaves is found again.
+	for _, jobID := range jobIDs {
+		for _, ids := range []string{ElementsOf(jobID), jobID} {
+			if err := s.logs.purge(ctx, logPrefix+ids); err != nil {
+				return err
+			}
+			if err := s.records.purge(ctx, jobPrefix+ids); err != nil {
+				return err
+			}
 		}
 	}
-	return nil
+	return s.dropFromPacks(ctx, jobIDs)
 }
 
 // ForgetNode removes a node.

@@ -38,10 +38,10 @@ func (s *stream) do(ctx context.Context, request func(context.Context, jetstream
 	return err
 }
 
-func (s *stream) put(ctx context.Context, subject string, data []byte) error {
+func (s *stream) put(ctx context.Context, subject string, data []byte, conditions ...jetstream.PublishOpt) error {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
-	_, err := s.js.Publish(ctx, subject, data)
+	_, err := s.js.Publish(ctx, subject, data, conditions...)
 	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == tooLargeCode {
 		return ErrDiskFull
 	}
@@ -90,6 +90,13 @@ func (s *stream) nextDespiteElections(ctx context.Context, subjects string, afte
 			return msg, err
 		}
 	}
+}
+
+// remove fails if the message is no longer there.
+func (s *stream) remove(ctx context.Context, sequence uint64) error {
+	return s.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
+		return handle.DeleteMsg(ctx, sequence)
+	})
 }
 
 func (s *stream) purge(ctx context.Context, subject string) error {

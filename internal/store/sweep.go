@@ -57,15 +57,15 @@ func (s *Store) SweepBlobs(ctx context.Context, wanted int64, before time.Time, 
 		if keep[digest] {
 			return nil
 		}
+		// A Put that races with this one either replaces the head first, or writes new parts after it.
+		if err := s.blobs.remove(ctx, head.Sequence); errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		size, _ := readHead(head)
+		freed += int64(size)
 		return s.blobs.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {
-			// A Put that races with this one either replaces the head first, or writes new parts after it.
-			if err := handle.DeleteMsg(ctx, head.Sequence); errors.Is(err, jetstream.ErrMsgDeleteUnsuccessful) {
-				return nil
-			} else if err != nil {
-				return err
-			}
-			size, _ := readHead(head)
-			freed += int64(size)
 			return handle.Purge(ctx, jetstream.WithPurgeSubject(blobSubject(digest, "*")), jetstream.WithPurgeSequence(head.Sequence))
 		})
 	})

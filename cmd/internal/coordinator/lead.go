@@ -119,7 +119,7 @@ func (c *Coordinator) begin(ctx context.Context, lease *store.Lease) (*loop, err
 	}
 	l := &loop{
 		core: core.New(state, c.config.NodeTimeout, time.Now()), conn: conn, store: c.store, lease: lease, disk: c.disk, log: c.config.Log,
-		events: make(chan event, maxEvents), chores: make(chan func(context.Context) error, maxChores),
+		events: make(chan event, maxEvents), chores: newChores(c.store, c.config.Log, state.Unpacked),
 	}
 	if err := l.subscribe(); err != nil {
 		conn.Close()
@@ -136,7 +136,7 @@ func (c *Coordinator) lead(ctx context.Context, l *loop) error {
 	ctx, end := context.WithCancelCause(ctx)
 	var group sync.WaitGroup
 	group.Go(func() { end(l.lease.Beat(ctx)) })
-	group.Go(func() { l.doChores(ctx) })
+	group.Go(func() { l.chores.run(ctx) })
 	group.Go(func() { keepRoomForFiles(ctx, l.store, l.log) })
 	l.run(ctx, c.gossip)
 	end(store.ErrDeposed)

@@ -18,10 +18,7 @@ const (
 	tickInterval      = 100 * time.Millisecond
 	retryInterval     = 250 * time.Millisecond
 	complaintInterval = 10 * time.Second
-	// choreTries outlast an election.
-	choreTries = 60
-	maxEvents  = 1024
-	maxChores  = 1 << 16
+	maxEvents         = 1024
 )
 
 // event changes the core. What it returns, if anything, runs once the change is stored.
@@ -37,7 +34,7 @@ type loop struct {
 	disk   *diskWatch
 	log    *slog.Logger
 	events chan event
-	chores chan func(context.Context) error
+	chores *chores
 }
 
 // post drops the event when the loop is behind: every sender repeats itself.
@@ -80,6 +77,7 @@ func (l *loop) run(ctx context.Context, gossip *cluster.Membership) {
 			return
 		}
 		l.announce(&effects)
+		l.chores.follow(&effects)
 		for _, answer := range answers {
 			if answer != nil {
 				answer()
@@ -152,37 +150,5 @@ func (l *loop) announce(effects *core.Effects) {
 	}
 	for _, note := range effects.Notes {
 		l.log.LogAttrs(context.Background(), note.Level, note.Message, note.Attrs...)
-	}
-	for _, id := range effects.EraseEnvs {
-		l.addChore(func(ctx context.Context) error { return l.store.EraseEnv(ctx, id) })
-	}
-	for _, id := range effects.ForgetJobs {
-		l.addChore(func(ctx context.Context) error { return l.store.ForgetJob(ctx, id) })
-	}
-}
-
-// A chore removes what is no longer needed. One that is dropped or fails is found again at the next start.
-func (l *loop) addChore(chore func(context.Context) error) {
-	select {
-	case l.chores <- chore:
-	default:
-	}
-}
-
-func (l *loop) doChores(ctx context.Context) {
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case chore := <-l.chores:
-			err := chore(ctx)
-			for try := 1; err != nil && try < choreTries && ctx.Err() == nil; try++ {
-				time.Sleep(retryInterval)
-				err = chore(ctx)
-			}
-			if err != nil && ctx.Err() == nil {
-				l.log.Warn("cannot remove old data", "error", err)
-			}
-		}
 	}
 }

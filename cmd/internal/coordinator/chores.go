@@ -1,0 +1,82 @@
+package coordinator
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"time"
+
+	"github.com/muster-gpu/muster/cmd/internal/coordinator/internal/core"
+	"github.com/muster-gpu/muster/internal/store"
+)
+
+const (
+	maxChores = 1 << 16
+	// choreTries outlast an election.
+	choreTries = 60
+	// jobsPerChore is enough to rewrite a pack seldom, and few enough not to hold up the erasure of an environment.
+	jobsPerChore = 128
+)
+
+// chores tidy the store, in order and beside the loop. One that is dropped or fails is found again at the next start.
+type chores struct {
+	store *store.Store
+	log   *slog.Logger
+	queue chan func(context.Context) error
+	ended []string // jobs that no chore packs yet
+}
+
+// newChores starts with packing what the last term has left.
+func newChores(s *store.Store, log *slog.Logger, unpacked []string) *chores {
+	c := &chores{store: s, log: log, queue: make(chan func(context.Context) error, maxChores)}
+	c.addForJobs(s.PackJobs, unpacked)
+	return c
+}
+
+// follow adds what effects call for, once they are stored. Only the loop calls it.
+func (c *chores) follow(effects *core.Effects) {
+	for _, id := range effects.EraseEnvs {
+		c.add(func(ctx context.Context) error { return c.store.EraseEnv(ctx, id) })
+	}
+	for _, j := range effects.Jobs {
+		if j.Status.State.Ended() {
+			c.ended = append(c.ended, j.Status.ID)
+		}
+	}
+	if len(c.ended) >= jobsPerChore {
+		c.addForJobs(c.store.PackJobs, c.ended)
+		c.ended = nil
+	}
+	c.addForJobs(c.store.ForgetJobs, effects.ForgetJobs)
+}
+
+func (c *chores) addForJobs(chore func(context.Context, []string) error, jobIDs []string) {
+	for some := range slices.Chunk(jobIDs, jobsPerChore) {
+		c.add(func(ctx context.Context) error { return chore(ctx, some) })
+	}
+}
+
+func (c *chores) add(chore func(context.Context) error) {
+	select {
+	case c.queue <- chore:
+	default:
+	}
+}
+
+func (c *chores) run(ctx context.Context) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case chore := <-c.queue:
+			err := chore(ctx)
+			for try := 1; err != nil && try < choreTries && ctx.Err() == nil; try++ {
+				time.Sleep(retryInterval)
+				err = chore(ctx)
+			}
+			if err != nil && ctx.Err() == nil {
+				c.log.Warn("cannot tidy the store", "error", err)
+			}
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package store
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/muster-gpu/muster/internal/codec"
+)
+
+// JetStream keeps every subject in memory, and a new term reads each with a request of its own. So the records of ended
+// jobs, which never change, move into packs of neighbouring ids: job 130 to job.pack2, and element 7.3 to job.7.pack0.
+//
+// A pack is written before the records that it replaces are removed. So whoever reads the stream in order, even
+// meanwhile, meets every job, and the last that it meets of each is right. The lease does not cover packs: a write
+// replaces only the pack that it has read, so two writers lose nothing of each other's.
+const (
+	packPrefix  = "pack"
+	jobsPerPack = 64
+	// A larger record stays on its own, so that a pack fits a message also as JSON.
+	largestPacked = 8 << 10
+	largestPack   = jobsPerPack * (largestPacked + 64)
+)
+
+// pack holds records as they were stored, by job.
+type pack map[string][]byte
+
+func packSubject(jobID string) string {
+	cut := strings.LastIndex(jobID, ".") + 1
+	number, _ := strconv.ParseUint(jobID[cut:], 10, 64) // the coordinator makes the ids
+	return fmt.Sprint(jobPrefix, jobID[:cut], packPrefix, number/jobsPerPack)
+}
+
+func isPack(subject string) bool {
+	return strings.HasPrefix(subject[strings.LastIndex(subject, ".")+1:], packPrefix)
+}
+
+func byPack(jobIDs []string) map[string][]string {
+	groups := map[string][]string{}
+	for _, id := range jobIDs {
+		groups[packSubject(id)] = append(groups[packSubject(id)], id)
+	}
+	return groups
+}
+
+func (p pack) encode() ([]byte, error) {
+	data, err := codec.Marshal(&p)
+	if err != nil {
+		return nil, err
+	}
+	return encode(codec.Deflate(data))
+}
+
+func decodePack(msg *jetstream.RawStreamMsg) (pack, error) {
+	deflated, err := decode[[]byte](msg)
+	if err != nil {
+		return nil, err
+	}
+	var p *pack
+	data, err := codec.Inflate(deflated, largestPack)
+	if err == nil {
+		p, err = codec.Unmarshal[pack](data)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("read %s: %w", msg.Subject, err)
+	}
+	return *p, nil
+}
+
+// PackJobs moves the records of ended jobs into their packs. After an error it can be called again.
+func (s *Store) PackJobs(ctx context.Context, jobIDs []string) error {
+	for subject, ids := range byPack(jobIDs) {
+		loose, err := s.packable(ctx, ids)
+		if err != nil {
+			return err
+		}
+		if err := s.editPack(ctx, subject, func(p pack) bool {
+			for _, msg := range loose {
+				p[strings.TrimPrefix(msg.Subject, jobPrefix)] = msg.Data
+			}
+			return len(loose) > 0
+		}); err != nil {
+			return err
+		}
+		for _, msg := range loose {
+			if err := s.records.remove(ctx, msg.Sequence); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// packable returns those of the jobs' own records that belong in a pack.
+func (s *Store) packable(ctx context.Context, jobIDs []string) (loose []*jetstream.RawStreamMsg, err error) {
+	for _, id := range jobIDs {
+		msg, err := s.records.last(ctx, jobPrefix+id)
+		if err != nil {
+			return nil, err
+		}
+		if msg == nil {
+			continue
+		}
+		j, err := decode[Job](msg)
+		if err != nil {
+			return nil, err
+		}
+		if belongsInPack(&j, msg) {
+			loose = append(loose, msg)
+		}
+	}
+	return loose, nil
+}
+
+func belongsInPack(j *Job, stored *jetstream.RawStreamMsg) bool {
+	return j.Status.State.Ended() && len(stored.Data) <= largestPacked
+}
+
+// dropFromPacks removes jobs from their packs.
+func (s *Store) dropFromPacks(ctx context.Context, jobIDs []string) error {
+	for subject, ids := range byPack(jobIDs) {
+		if err := s.editPack(ctx, subject, func(p pack) bool {
+			held := slices.ContainsFunc(ids, func(id string) bool { return p[id] != nil })
+			for _, id := range ids {
+				delete(p, id)
+			}
+			return held
+		}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// editPack stores what edit has changed. It fails if another has written the pack meanwhile.
+func (s *Store) editPack(ctx context.Context, subject string, edit func(pack) (changed bool)) error {
+	p, replacing := pack{}, uint64(0)
+	msg, err := s.records.last(ctx, subject)
+	if msg != nil {
+		replacing = msg.Sequence
+		p, err = decodePack(msg)
+	}
+	if err != nil || !edit(p) {
+		return err
+	}
+	if len(p) == 0 {
+		return s.records.remove(ctx, replacing)
+	}
+	data, err := p.encode()
+	if err != nil {
+		return err
+	}
+	return s.records.put(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(replacing))
+}
