@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/muster-gpu/muster/collective/internal/call"
+	"github.com/muster-gpu/muster/collective/internal/reduce"
 )
 
 // No reduction here is a ring. A part's owner gets every rank's copy of it and reduces
@@ -20,21 +21,19 @@ const (
 	// With one peer only one part arrives at a time, so a larger one still fits.
 	pairPartBytes = 512 << 10
 
-	partAlignment = 256
-	toEveryone    = -1
+	toEveryone = -1
 )
 
 func largestPart(ranks int) int {
 	if ranks == 2 {
 		return pairPartBytes
 	}
-	return min(maxPartBytes, max(minPartBytes, chunkBytes/ranks&^(partAlignment-1)))
+	return min(maxPartBytes, max(minPartBytes, chunkBytes/ranks&^(reduce.PartAlignment-1)))
 }
 
-// partOf returns the index-th of count nearly equal parts of data. The last ones may be empty.
 func partOf(data []byte, index, count int) []byte {
-	size := ((len(data)+count-1)/count + partAlignment - 1) &^ (partAlignment - 1)
-	return data[min(index*size, len(data)):min((index+1)*size, len(data))]
+	from, to := reduce.Part(len(data), index, count)
+	return data[from:to]
 }
 
 func smallestFactor(n int) int {

@@ -23,8 +23,6 @@ const (
 
 	// A destination of this size, which the call has not just read, is written past the cache.
 	coldBytes = 8 << 20
-
-	partAlignment = 256
 )
 
 // Reduce leaves the reduction of every rank's src in the dst of root, or of Everyone.
@@ -64,14 +62,7 @@ func (g *Group) Reduce(ctx context.Context, c *call.Call, dst, src []byte, root 
 }
 
 func (g *Group) largestPart() int {
-	return min(partBytes, bufferBytes/len(g.desks)&^(partAlignment-1))
-}
-
-// bounds returns a rank's part of a chunk. The last ones may be empty.
-func (g *Group) bounds(chunk, rank int) (from, to int) {
-	ranks := len(g.desks)
-	part := ((chunk+ranks-1)/ranks + partAlignment - 1) &^ (partAlignment - 1)
-	return min(rank*part, chunk), min((rank+1)*part, chunk)
+	return min(partBytes, bufferBytes/len(g.desks)&^(reduce.PartAlignment-1))
 }
 
 func (g *Group) reduceWhole(ctx context.Context, c *call.Call, dst, src []byte, root int) error {
@@ -112,7 +103,7 @@ func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, 
 	if err != nil {
 		return err
 	}
-	from, to := g.bounds(len(src), g.me)
+	from, to := reduce.Part(len(src), g.me, len(g.desks))
 	copy(mine, src[:from])
 	copy(mine[to:], src[to:])
 	g.post(c)
@@ -132,7 +123,7 @@ func (g *Group) reduceParts(ctx context.Context, c *call.Call, dst, src []byte, 
 		if err := g.receive(ctx, c, peer); err != nil {
 			return err
 		}
-		from, to := g.bounds(len(src), peer)
+		from, to := reduce.Part(len(src), peer, len(g.desks))
 		reduce.Copy(dst[from:to], g.data((peer+1)%ranks, at)[from:to], cold)
 	}
 	return nil

@@ -26,7 +26,7 @@ func (g *Group) reduceInRing(ctx context.Context, c *call.Call, dst, src []byte,
 	ranks := len(g.desks)
 	before := func(distance int) int { return (g.me + ranks - distance) % ranks }
 	part := func(data []byte, rank int) []byte {
-		from, to := g.bounds(len(data), rank)
+		from, to := reduce.Part(len(data), rank, len(g.desks))
 		return data[from:to]
 	}
 
