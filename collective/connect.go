@@ -22,7 +22,7 @@ import (
 // newComm makes the communicator of the given ranks of the job, all of which call it with the same name.
 // The survivors of a loss meet on the host first: an auditor names a rank that never comes, and NCCL would only wait.
 func (m *member) newComm(ctx context.Context, name string, ranks []int, afterLoss bool) (*Comm, error) {
-	ctx, stop := m.whileAlive(ctx, ranks)
+	ctx, stop := m.whileAlive(ctx, ranks, afterLoss)
 	defer stop()
 	c := &communicator{member: m, name: name, lineage: name, ranks: ranks, rank: slices.Index(ranks, m.session.Rank), balance: m.session.Balance()}
 	peers, err := c.connectAuditors(ctx)

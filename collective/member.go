@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
@@ -50,7 +51,7 @@ func enter(ctx context.Context) (*member, error) {
 	if len(session.Gang.Ranks) == 1 {
 		return m, nil
 	}
-	ctx, stop := m.whileAlive(ctx, m.everyone())
+	ctx, stop := m.whileAlive(ctx, m.everyone(), false)
 	defer stop()
 	if err := m.meet(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("rank %d: find the other ranks: %w", session.Rank, err), m.release())
@@ -167,12 +168,19 @@ func (m *member) watch(hear func(rendezvous.Ending)) (stop func()) {
 	}
 }
 
-// whileAlive returns a context that ends when any of the given ranks of the job fails.
-func (m *member) whileAlive(ctx context.Context, ranks []int) (_ context.Context, stop func()) {
+// A rank that exits with 0 may have been the first to return from Shrink. The others get this long to follow.
+const exitGrace = 250 * time.Millisecond
+
+// whileAlive returns a context that ends when any of the given ranks of the job fails, or after a loss, ends at all.
+// Those who heard of that end in time are making another try, and a wait for one of them would never notice it.
+func (m *member) whileAlive(ctx context.Context, ranks []int, afterLoss bool) (_ context.Context, stop func()) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	stopWatching := m.watch(func(ending rendezvous.Ending) {
-		if rank := slices.Index(ranks, ending.Rank); rank >= 0 && ending.Cause != "" {
+		switch rank := slices.Index(ranks, ending.Rank); {
+		case rank >= 0 && ending.Cause != "":
 			cancel(&PeerError{Rank: rank, Cause: ending.Cause})
+		case rank >= 0 && afterLoss:
+			time.AfterFunc(exitGrace, func() { cancel(&PeerError{Rank: rank, Cause: "it has exited"}) })
 		}
 	})
 	return ctx, func() {

@@ -12,12 +12,8 @@ import (
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
-const (
-	// lossTimeout bounds the wait for the cluster to confirm that a rank is gone. A lost node takes its node timeout.
-	lossTimeout = 2 * time.Minute
-	// A rank that exits with 0 may have been the first to return from Shrink. The others get this long to follow.
-	exitGrace = 250 * time.Millisecond
-)
+// lossTimeout bounds the wait for the cluster to confirm that a rank is gone. A lost node takes its node timeout.
+const lossTimeout = 2 * time.Minute
 
 // Shrink closes a communicator that has lost a rank, and returns one of the survivors, in
 // their old order. Every survivor calls it once a call has failed with a [PeerError]; more ranks
@@ -70,24 +66,11 @@ func (m *member) regroup(ctx context.Context, lineage string, ranks []int, failu
 		}
 		ranks = survivors
 		var comm *Comm
-		if comm, failure = m.tryWith(ctx, fmt.Sprint(lineage, ranks), ranks); failure == nil {
+		if comm, failure = m.newComm(ctx, fmt.Sprint(lineage, ranks), ranks, true); failure == nil {
 			comm.state.lineage = lineage
 			return comm, nil
 		}
 	}
-}
-
-// tryWith also gives up on a rank that ends without fault. Those who heard of that in time are making
-// another try, and a wait for one of them would never come to look at the rank that is gone.
-func (m *member) tryWith(ctx context.Context, name string, ranks []int) (*Comm, error) {
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer m.watch(func(ending rendezvous.Ending) {
-		if rank := slices.Index(ranks, ending.Rank); rank >= 0 && ending.Cause == "" {
-			time.AfterFunc(exitGrace, func() { cancel(&PeerError{Rank: rank, Cause: "it has exited"}) })
-		}
-	})()
-	return m.newComm(ctx, name, ranks, true)
 }
 
 // awaitLoss waits until at least one of the ranks has ended. The failure says which is expected to.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"regexp"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -42,7 +43,7 @@ func loseLastRank(ctx context.Context, comm *Comm) error {
 	return nil
 }
 
-// anotherExits kills rank 3. Rank 2 then exits with 0, when rank 1 has begun a Shrink that counts on it and rank 0 has not.
+// anotherExits kills rank 3. Rank 2 then exits with 0, while rank 1 makes a try that counts on it and rank 0 makes none.
 func anotherExits(ctx context.Context, comm *Comm) error {
 	if err := loseLastRank(ctx, comm); err != nil {
 		return err
@@ -52,12 +53,12 @@ func anotherExits(ctx context.Context, comm *Comm) error {
 	case 0:
 		awaitEndings(ctx, m, 2)
 	case 1:
-		awaitEndings(ctx, m, 1)
-		time.AfterFunc(100*time.Millisecond, func() { _ = m.session.Put(ctx, "shrinking", nil) }) // Shrink cannot return before this
-	case 2:
-		if _, err := m.session.Get(ctx, 1, "shrinking"); err == nil {
-			os.Exit(0)
+		_, err := m.newComm(ctx, "a try with rank 2", []int{0, 1, 2}, true)
+		if !strings.Contains(fmt.Sprint(err), "lost rank 2") {
+			return fmt.Errorf("the try ended with %w", err)
 		}
+	case 2:
+		os.Exit(0)
 	}
 	next, err := comm.Shrink(ctx)
 	if err == nil && next.Size() != 2 {
