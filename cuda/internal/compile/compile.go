@@ -8,7 +8,6 @@ package compile
 
 import (
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -60,41 +59,4 @@ func (s Source) check() error {
 		}
 	}
 	return nil
-}
-
-// option is a compiler option that means something beyond GPU code generation.
-type option struct{ flag, value string }
-
-var optionSpellings = map[string]string{
-	"-D": "-D", "--define-macro": "-D", "-U": "-U", "--undefine-macro": "-U", "-I": "-I", "--include-path": "-I",
-	"-include": "-include", "--pre-include": "-include", "--std": "-std", "-std": "-std", "--fmad": "-fmad", "-fmad": "-fmad",
-}
-
-// portableOptions reads values as NVRTC does: after an equals sign, joined to a letter, or as the next option.
-func (s Source) portableOptions() []option {
-	var options []option
-	for i := 0; i < len(s.Options); i++ {
-		text := strings.TrimSpace(s.Options[i])
-		name, value, joined := strings.Cut(text, "=")
-		if flag, ok := optionSpellings[name]; ok {
-			if !joined && i+1 < len(s.Options) {
-				i++
-				value = s.Options[i]
-			}
-			options = append(options, option{flag, value})
-		} else if len(text) > 2 && slices.Contains([]string{"-D", "-U", "-I"}, text[:2]) {
-			options = append(options, option{text[:2], strings.TrimSpace(text[2:])})
-		}
-	}
-	return options
-}
-
-// has reports whether any of the flags is among the portable options.
-func (s Source) has(flags ...string) bool {
-	for _, o := range s.portableOptions() {
-		if slices.Contains(flags, o.flag) {
-			return true
-		}
-	}
-	return false
 }

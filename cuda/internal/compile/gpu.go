@@ -75,8 +75,12 @@ func (b gpuBuild) pass(ctx context.Context, t *tree, appendix string, cubin bool
 	if cubin {
 		target = fmt.Sprintf("--gpu-architecture=sm_%d", b.arch)
 	}
-	options := append([]string{target, "--pre-include=" + filepath.Join(t.builtin, "__muster", "prelude.h")}, b.options...)
-	options = append(append(options, "-I"+t.root, "-I"+t.builtin), t.source.Options...)
+	macros, rest := t.source.deferMacros()
+	prelude, defines := filepath.Join(t.builtin, "__muster", "prelude.h"), filepath.Join(t.builtin, "__muster", "options.h")
+	if err := writeFile(defines, "#line 1 \"options\"\n"+macros); err != nil {
+		return nvrtcOutput{}, fmt.Errorf("compile %s: %w", t.source.name(), err)
+	}
+	options := slices.Concat([]string{target, "--pre-include=" + prelude, "--pre-include=" + defines}, b.options, []string{"-I" + t.root, "-I" + t.builtin}, rest)
 	for _, folder := range toolkitIncludes(b.rtc.path) {
 		options = append(options, "-I"+folder)
 	}

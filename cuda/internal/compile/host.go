@@ -124,7 +124,7 @@ func hostPass(ctx context.Context, cxx []string, t *tree, appendix string, flags
 
 func hostOptions(source Source) []string {
 	var flags []string
-	for _, o := range source.portableOptions() {
+	for _, o := range source.options() {
 		switch o.flag {
 		case "-std":
 			if o.value >= "c++20" { // the prelude needs C++17, which takes older code too
@@ -136,7 +136,7 @@ func hostOptions(source Source) []string {
 			}
 		case "-I", "-include":
 			flags = append(flags, o.flag, o.value)
-		default:
+		case "-D", "-U":
 			flags = append(flags, o.flag+o.value)
 		}
 	}

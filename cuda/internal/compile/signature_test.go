@@ -130,10 +130,9 @@ func TestMacrosLeaveTheBuiltInHeadersAlone(t *testing.T) {
 	want := map[string]string{"k": "[float64* const float32*]"}
 	onBothCompilers(t, func(t *testing.T, build buildFunc) {
 		expectSignatures(t, build, compile.Source{Text: defines + kernel}, want)
-		expectSignatures(t, build, compile.Source{Text: "__global__ void k(int (*row)[N]) {}", Options: []string{"-DN=4"}},
-			map[string]string{"k": "[int32*]"})
+		expectSignatures(t, build, compile.Source{Text: kernel, Options: options}, want)
 	})
-	// NVRTC's and the toolkit's own headers do not survive all of these.
+	// The toolkit's own headers do not survive all of these.
 	module := hostModule(t, compile.Source{Text: "#include <cuda_fp8.h>\n" + kernel, Options: options})
 	if got := signatures(module.Kernels); !maps.Equal(got, want) {
 		t.Errorf("as options, got %q", got)
@@ -146,8 +145,9 @@ func TestBothCompilersReadOptionsAlike(t *testing.T) {
 		t.Fatal(err)
 	}
 	source := compile.Source{
-		Text:    "#include <five.h>\n__global__ void k() { static_assert(ONE + TWO + THREE + FOUR + FIVE == 15); }",
-		Options: []string{"-D", "ONE=1", "--define-macro", "TWO=2", "-D=THREE=3", " -D FOUR=4", "-I", folder},
+		Text: `#include <five.h>
+			__global__ void k() { static_assert(ONE + TWO + THREE + FOUR + FIVE + TWICE(3) == 21); int GONE; assert(undeclared); }`,
+		Options: []string{"-D", "ONE", "--define-macro", "TWO=2", "-D=THREE=3", " -D FOUR=4", "-I", folder, "-DTWICE(x)=2*x", "-DGONE=)", "-UGONE", "-DNDEBUG"},
 	}
 	onBothCompilers(t, func(t *testing.T, build buildFunc) {
 		expectSignatures(t, build, source, map[string]string{"k": "[]"})
