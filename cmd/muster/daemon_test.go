@@ -64,7 +64,7 @@ func TestATakenPortIsNamed(t *testing.T) {
 	} {
 		r.start("muster", args...).expect(job.ExitOther, port, "in use")
 	}
-	r.fails(job.ExitOther, "in use", "coordinator", "--listen", r.addr)
+	r.start("muster", "coordinator", "--listen", r.addr).expect(job.ExitOther, r.addr, "in use", "another coordinator")
 }
 
 func TestADataDirectoryServesOneDaemon(t *testing.T) {

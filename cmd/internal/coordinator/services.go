@@ -97,7 +97,7 @@ func (c *Coordinator) addRoutes(config *broker.Config) error {
 func (c *Coordinator) startBroker(config broker.Config) (err error) {
 	c.broker, err = broker.Start(config)
 	if errors.Is(err, syscall.EADDRINUSE) {
-		return fmt.Errorf("%w; NATS needs the ports after that of --listen, so stop what holds them or choose another", err)
+		return fmt.Errorf("--listen %s: %w; a coordinator also needs the ports after that one, so stop what holds them, such as another coordinator, or choose another", c.config.Listen, err)
 	}
 	if err == nil {
 		c.onClose(c.broker.Close)
