@@ -57,7 +57,7 @@ func (s *Store) putBlob(ctx context.Context, data []byte) (blob.Digest, error) {
 	}
 	digest := blob.Sum(data)
 	head, err := s.blobs.last(ctx, blobSubject(digest, headPart))
-	if head != nil && s.renew(ctx, head) {
+	if head != nil && s.renew(ctx, digest, head) {
 		return digest, nil
 	}
 	written := time.Now().Unix()
@@ -78,11 +78,17 @@ func (s *Store) putBlob(ctx context.Context, data []byte) (blob.Digest, error) {
 
 // renew reports whether a stored blob will last as a new one would. It writes the head again, so that a sweep sees it is in use.
 // It does so however young the head looks, since the head's time is by the store's clock and not by ours.
-func (s *Store) renew(ctx context.Context, head *jetstream.RawStreamMsg) bool {
-	if _, written := readHead(head); time.Since(written) >= blobRefresh {
+func (s *Store) renew(ctx context.Context, digest blob.Digest, head *jetstream.RawStreamMsg) bool {
+	size, written := readHead(head)
+	if time.Since(written) >= blobRefresh {
 		return false
 	}
-	err := s.blobs.put(ctx, head.Subject, head.Data, jetstream.WithExpectLastSequencePerSubject(head.Sequence))
+	// A crash can bring back the replaced head of a swept blob, without its parts.
+	info, err := s.blobs.info(ctx, jetstream.WithSubjectFilter(blobSubject(digest, "*")))
+	if parts := (size + partSize - 1) / partSize; err != nil || len(info.State.Subjects) <= parts {
+		return false
+	}
+	err = s.blobs.put(ctx, head.Subject, head.Data, jetstream.WithExpectLastSequencePerSubject(head.Sequence))
 	if err != nil { // which is as good if another has just written it
 		newer, _ := s.blobs.last(ctx, head.Subject)
 		return newer != nil && newer.Sequence > head.Sequence

@@ -92,6 +92,17 @@ func (s *stream) nextDespiteElections(ctx context.Context, subjects string, afte
 	}
 }
 
+// info describes the stream as it is now.
+func (s *stream) info(ctx context.Context, options ...jetstream.StreamInfoOpt) (*jetstream.StreamInfo, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	handle, err := s.js.Stream(ctx, s.name) // Info would write to the handle that all requests share
+	if err != nil {
+		return nil, err
+	}
+	return handle.Info(ctx, options...)
+}
+
 // remove fails if the message is no longer there.
 func (s *stream) remove(ctx context.Context, sequence uint64) error {
 	return s.do(ctx, func(ctx context.Context, handle jetstream.Stream) error {

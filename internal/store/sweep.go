@@ -18,7 +18,7 @@ var errSwept = errors.New("enough has been removed")
 
 // BlobsOver returns by how many bytes the blobs exceed a fraction of their limit.
 func (s *Store) BlobsOver(ctx context.Context, fraction float64) (over int64, err error) {
-	info, err := s.blobInfo(ctx)
+	info, err := s.blobs.info(ctx)
 	if err != nil {
 		return 0, err
 	}
@@ -27,23 +27,11 @@ func (s *Store) BlobsOver(ctx context.Context, fraction float64) (over int64, er
 
 // BlobClock returns the time by the clock that stamps blobs, which may be another host's.
 func (s *Store) BlobClock(ctx context.Context) (time.Time, error) {
-	info, err := s.blobInfo(ctx)
+	info, err := s.blobs.info(ctx)
 	if err != nil {
 		return time.Time{}, err
 	}
 	return info.TimeStamp, nil
-}
-
-func (s *Store) blobInfo(ctx context.Context) (info *jetstream.StreamInfo, err error) {
-	err = s.blobs.do(ctx, func(ctx context.Context, _ jetstream.Stream) error {
-		// Info would write to the handle that all requests share.
-		handle, err := s.js.Stream(ctx, blobStream)
-		if err == nil {
-			info = handle.CachedInfo()
-		}
-		return err
-	})
-	return info, err
 }
 
 // SweepBlobs removes blobs that were last Put before a time and are not kept, oldest first,
