@@ -93,17 +93,18 @@ type contents struct {
 }
 
 func inspect(file io.ReadSeeker) (*contents, error) {
-	jobs := newJobSet()
-	c := &contents{jobs: jobs.byID}
+	c, jobs := &contents{jobs: map[string]*Job{}}, newJobSet()
 	var unreadable error
 	err := readBackup(file, func(msg *jetstream.RawStreamMsg) error {
 		if msg.Subject == termSubject {
 			c.term, _ = decode[uint64](msg) // the jobs show whether the format is known
-		} else if strings.HasPrefix(msg.Subject, jobPrefix) {
-			unreadable = cmp.Or(unreadable, jobs.add(msg))
 		}
+		unreadable = cmp.Or(unreadable, jobs.add(msg))
 		return nil
 	})
+	for _, j := range jobs.state().Jobs {
+		c.jobs[j.Status.ID] = j
+	}
 	return c, cmp.Or(err, unreadable)
 }
 

@@ -33,7 +33,7 @@ const (
 )
 
 // ErrDeposed reports that another holder has taken the lease.
-var ErrDeposed = errors.New("another coordinator has taken over")
+var ErrDeposed = errors.New("another coordinator has taken over, or a restore has begun")
 
 type beat struct {
 	Released bool   `json:"released"`

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"bytes"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strconv"
 	"strings"
@@ -74,46 +76,39 @@ func decodePack(msg *jetstream.RawStreamMsg) (pack, error) {
 // PackJobs moves the records of ended jobs into their packs. After an error it can be called again.
 func (s *Store) PackJobs(ctx context.Context, jobIDs []string) error {
 	for subject, ids := range byPack(jobIDs) {
-		loose, err := s.packable(ctx, ids)
-		if err != nil {
+		if err := s.fillPack(ctx, subject, ids); err != nil {
 			return err
-		}
-		if err := s.editPack(ctx, subject, func(p pack) bool {
-			for _, msg := range loose {
-				p[strings.TrimPrefix(msg.Subject, jobPrefix)] = msg.Data
-			}
-			return len(loose) > 0
-		}); err != nil {
-			return err
-		}
-		for _, msg := range loose {
-			if err := s.records.remove(ctx, msg.Sequence); err != nil {
-				return err
-			}
 		}
 	}
 	return nil
 }
 
-// packable returns those of the jobs' own records that belong in a pack.
-func (s *Store) packable(ctx context.Context, jobIDs []string) (loose []*jetstream.RawStreamMsg, err error) {
+func (s *Store) fillPack(ctx context.Context, subject string, jobIDs []string) error {
+	own, added := map[string]uint64{}, pack{} // the sequence numbers of the jobs' own records, and those that move
 	for _, id := range jobIDs {
 		msg, err := s.records.last(ctx, jobPrefix+id)
 		if err != nil {
-			return nil, err
+			return err
 		}
 		if msg == nil {
 			continue
 		}
 		j, err := decode[Job](msg)
 		if err != nil {
-			return nil, err
+			return err
 		}
-		if belongsInPack(&j, msg) {
-			loose = append(loose, msg)
+		if own[id] = msg.Sequence; belongsInPack(&j, msg) {
+			added[id] = msg.Data
 		}
 	}
-	return loose, nil
+	stored, err := s.editPack(ctx, subject, func(p pack) { maps.Copy(p, added) })
+	for id, sequence := range own {
+		// This also goes for an earlier state of a packed job, which a crash has brought back.
+		if err == nil && stored[id] != nil {
+			err = s.records.remove(ctx, sequence)
+		}
+	}
+	return err
 }
 
 func belongsInPack(j *Job, stored *jetstream.RawStreamMsg) bool {
@@ -123,12 +118,8 @@ func belongsInPack(j *Job, stored *jetstream.RawStreamMsg) bool {
 // dropFromPacks removes jobs from their packs.
 func (s *Store) dropFromPacks(ctx context.Context, jobIDs []string) error {
 	for subject, ids := range byPack(jobIDs) {
-		if err := s.editPack(ctx, subject, func(p pack) bool {
-			held := slices.ContainsFunc(ids, func(id string) bool { return p[id] != nil })
-			for _, id := range ids {
-				delete(p, id)
-			}
-			return held
+		if _, err := s.editPack(ctx, subject, func(p pack) {
+			maps.DeleteFunc(p, func(id string, _ []byte) bool { return slices.Contains(ids, id) })
 		}); err != nil {
 			return err
 		}
@@ -136,23 +127,28 @@ func (s *Store) dropFromPacks(ctx context.Context, jobIDs []string) error {
 	return nil
 }
 
-// editPack stores what edit has changed. It fails if another has written the pack meanwhile.
-func (s *Store) editPack(ctx context.Context, subject string, edit func(pack) (changed bool)) error {
-	p, replacing := pack{}, uint64(0)
+// editPack stores what edit has changed, and returns the result. It fails if another has written the pack meanwhile.
+func (s *Store) editPack(ctx context.Context, subject string, edit func(pack)) (pack, error) {
+	old, replacing := pack{}, uint64(0)
 	msg, err := s.records.last(ctx, subject)
 	if msg != nil {
 		replacing = msg.Sequence
-		p, err = decodePack(msg)
+		old, err = decodePack(msg)
 	}
-	if err != nil || !edit(p) {
-		return err
+	if err != nil {
+		return nil, err
 	}
-	if len(p) == 0 {
-		return s.records.remove(ctx, replacing)
+	p := pack{}
+	maps.Copy(p, old)
+	switch edit(p); {
+	case maps.EqualFunc(p, old, bytes.Equal):
+		return p, nil
+	case len(p) == 0:
+		return p, s.records.remove(ctx, replacing)
 	}
 	data, err := p.encode()
 	if err != nil {
-		return err
+		return nil, err
 	}
-	return s.records.put(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(replacing))
+	return p, s.records.put(ctx, subject, data, jetstream.WithExpectLastSequencePerSubject(replacing))
 }

@@ -54,7 +54,7 @@ func TestOnlySmallRecordsOfEndedJobsArePacked(t *testing.T) {
 	}
 	state, err := s.Load(ctx)
 	must(t, err)
-	if ids = append(ids, "7.64"); !slices.Equal(state.Unpacked, ids) {
+	if ids = append(ids, "7.64"); !slices.Equal(state.Unpacked, slices.Sorted(slices.Values(ids))) {
 		t.Errorf("these wait to be packed: %v", state.Unpacked)
 	}
 
@@ -63,7 +63,7 @@ func TestOnlySmallRecordsOfEndedJobsArePacked(t *testing.T) {
 	if got, want := jobSubjects(t, s), []string{"200", "201", "7.pack1", "pack0", "pack1"}; !slices.Equal(got, want) {
 		t.Errorf("got %v, want %v", got, want)
 	}
-	must(t, s.ForgetJobs(ctx, slices.DeleteFunc(ids, func(id string) bool { return id == "7.64" })))
+	must(t, s.RemoveJobs(ctx, slices.DeleteFunc(ids, func(id string) bool { return id == "7.64" })))
 	if got := jobSubjects(t, s); len(got) > 0 {
 		t.Errorf("%v are left", got)
 	}
@@ -117,11 +117,11 @@ func TestPackingChangesNoJobWhereverItStops(t *testing.T) {
 				_ = s.PackJobs(&cutShort{ctx, rapid.IntRange(0, 20).Draw(rt, "requests")}, ids)
 			case "forget":
 				maps.DeleteFunc(want, func(other string, _ *Job) bool { return other == id || strings.HasPrefix(other, id+".") })
-				must(t, s.ForgetJobs(ctx, []string{id}))
+				must(t, s.RemoveJobs(ctx, []string{id}))
 			}
 		}
 		state, err := s.Load(ctx)
-		if must(t, err); !reflect.DeepEqual(state.Jobs, (&jobSet{byID: want}).sorted()) {
+		if must(t, err); !reflect.DeepEqual(state.Jobs, (&jobSet{byID: want}).state().Jobs) {
 			rt.Fatalf("got %d jobs in %v, want %v", len(state.Jobs), jobSubjects(t, s), want)
 		}
 	})

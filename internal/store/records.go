@@ -89,6 +89,6 @@ type State struct {
 	Jobs  []*Job // by Seq
 	Nodes []*Node
 	Envs  map[string][]string // by job
-	// Unpacked lists the jobs that wait for PackJobs.
-	Unpacked []string
+	// Unpacked and Unremoved list the jobs that wait for PackJobs and RemoveJobs.
+	Unpacked, Unremoved []string
 }

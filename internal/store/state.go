@@ -44,8 +44,10 @@ func decode[T any](msg *jetstream.RawStreamMsg) (value T, err error) {
 
 // Load reads every record. It leaves Term to the caller.
 func (s *Store) Load(ctx context.Context) (*State, error) {
-	state, jobs := &State{Envs: map[string][]string{}}, newJobSet()
-	err := s.records.each(ctx, jobPrefix+">", jobs.add)
+	jobs := newJobSet()
+	err := cmp.Or(s.records.each(ctx, jobPrefix+">", jobs.add), s.records.each(ctx, forgottenSubject, jobs.add))
+	state := jobs.state()
+	state.Envs = map[string][]string{}
 	err = cmp.Or(err, s.records.each(ctx, nodePrefix+">", func(msg *jetstream.RawStreamMsg) error {
 		node, err := decode[Node](msg)
 		state.Nodes = append(state.Nodes, &node)
@@ -56,7 +58,6 @@ func (s *Store) Load(ctx context.Context) (*State, error) {
 		state.Envs[strings.TrimPrefix(msg.Subject, envPrefix)] = stored.Vars
 		return err
 	}))
-	state.Jobs, state.Unpacked = jobs.sorted(), jobs.unpacked
 	return state, err
 }
 
@@ -106,23 +107,7 @@ func (s *Store) EraseEnv(ctx context.Context, jobID string) error {
 	})
 }
 
-// ForgetJobs removes jobs and their logs, and those of their elements.
-func (s *Store) ForgetJobs(ctx context.Context, jobIDs []string) error {
-	// A job's own record goes last, so that what a crash leaves is found again.
-	for _, jobID := range jobIDs {
-		for _, ids := range []string{ElementsOf(jobID), jobID} {
-			if err := s.logs.purge(ctx, logPrefix+ids); err != nil {
-				return err
-			}
-			if err := s.records.purge(ctx, jobPrefix+ids); err != nil {
-				return err
-			}
-		}
-	}
-	return s.dropFromPacks(ctx, jobIDs)
-}
-
-// ForgetNode removes a node.
+// ForgetNode removes a node. If a crash brings its record back, it is found lost and forgotten again.
 func (s *Store) ForgetNode(ctx context.Context, name string) error {
 	return s.records.purge(ctx, nodePrefix+name)
 }

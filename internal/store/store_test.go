@@ -64,7 +64,7 @@ func TestRecordsOutliveTheServer(t *testing.T) {
 	}
 	node := &Node{Node: job.Node{Name: "gpu.example"}}
 	must(t, lease.SaveNode(ctx, node))
-	must(t, s.ForgetJobs(ctx, []string{"3"}))
+	must(t, s.RemoveJobs(ctx, []string{"3"}))
 	must(t, s.EraseEnv(ctx, "3"))
 	must(t, s.EraseEnv(ctx, "3"))
 	stop()

@@ -26,10 +26,11 @@ type chores struct {
 	ended []string // jobs that no chore packs yet
 }
 
-// newChores starts with packing what the last term has left.
-func newChores(s *store.Store, log *slog.Logger, unpacked []string) *chores {
+// newChores starts with what the last term has left.
+func newChores(s *store.Store, log *slog.Logger, left *store.State) *chores {
 	c := &chores{store: s, log: log, queue: make(chan func(context.Context) error, maxChores)}
-	c.addForJobs(s.PackJobs, unpacked)
+	c.addForJobs(s.RemoveJobs, left.Unremoved)
+	c.addForJobs(s.PackJobs, left.Unpacked)
 	return c
 }
 
@@ -47,7 +48,7 @@ func (c *chores) follow(effects *core.Effects) {
 		c.addForJobs(c.store.PackJobs, c.ended)
 		c.ended = nil
 	}
-	c.addForJobs(c.store.ForgetJobs, effects.ForgetJobs)
+	c.addForJobs(c.store.RemoveJobs, effects.RemoveJobs)
 }
 
 func (c *chores) addForJobs(chore func(context.Context, []string) error, jobIDs []string) {

@@ -119,7 +119,7 @@ func (c *Coordinator) begin(ctx context.Context, lease *store.Lease) (*loop, err
 	}
 	l := &loop{
 		core: core.New(state, c.config.NodeTimeout, time.Now()), conn: conn, store: c.store, lease: lease, disk: c.disk, log: c.config.Log,
-		events: make(chan event, maxEvents), chores: newChores(c.store, c.config.Log, state.Unpacked),
+		events: make(chan event, maxEvents), chores: newChores(c.store, c.config.Log, state),
 	}
 	if err := l.subscribe(); err != nil {
 		conn.Close()

@@ -109,6 +109,9 @@ func (l *loop) writesOf(ctx context.Context, effects *core.Effects) (writes []fu
 	for _, job := range effects.Jobs {
 		writes = append(writes, func() error { return l.lease.SaveJob(ctx, job) })
 	}
+	if effects.Forgotten != nil {
+		writes = append(writes, func() error { return l.lease.Forget(ctx, effects.Forgotten) })
+	}
 	// Not a chore: the node might be back, and its record new, before a chore ran.
 	for _, name := range effects.ForgetNodes {
 		writes = append(writes, func() error { return l.store.ForgetNode(ctx, name) })

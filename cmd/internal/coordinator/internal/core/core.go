@@ -62,13 +62,14 @@ type Effects struct {
 	Envs        []Env
 	Nodes       []*store.Node
 	Jobs        []*store.Job
+	Forgotten   store.Forgotten // nil unless more jobs are
 	ForgetNodes []string
 
 	Orders  []Delivery
 	Changed []string // jobs whose status is new
 
 	EraseEnvs  []string
-	ForgetJobs []string
+	RemoveJobs []string
 
 	Notes []Note // for the coordinator's log
 }

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -185,6 +186,11 @@ func (c *Core) lookUp(id string) *jobState {
 func (c *Core) find(id string) (*jobState, error) {
 	if j := c.lookUp(id); j != nil {
 		return j, nil
+	}
+	arrayOrJob, _, _ := strings.Cut(id, ".")
+	if seq, _ := strconv.ParseUint(arrayOrJob, 10, 64); seq > 0 && seq < c.lastSeq && c.lookUp(jobID(seq)) == nil {
+		return nil, &job.InvalidError{Err: fmt.Errorf("there is no job %q any more; ended jobs are kept for %d days, and only the latest %d",
+			id, store.Retention/(24*time.Hour), maxEndedJobs)}
 	}
 	return nil, &job.InvalidError{Err: fmt.Errorf("there is no job %q; `muster jobs -a` lists them", id)}
 }

@@ -67,7 +67,7 @@ func (c *Core) load(state *store.State) {
 			jobs = append(jobs, e)
 		} else { // its array was never stored, and its id must not come again
 			c.lastSeq = max(c.lastSeq, record.Seq)
-			c.pending.effects.ForgetJobs = append(c.pending.effects.ForgetJobs, record.Status.ID)
+			c.pending.effects.RemoveJobs = append(c.pending.effects.RemoveJobs, record.Status.ID)
 		}
 	}
 	slices.SortFunc(jobs, bySeq)

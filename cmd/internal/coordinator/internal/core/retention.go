@@ -1,6 +1,7 @@
 package core
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -33,25 +34,43 @@ func (c *Core) sweep() {
 	}
 }
 
+// forgetOldJobs goes by when they ended, so that a long job is not the first to go once it ends.
 func (c *Core) forgetOldJobs() {
 	if len(c.history) == 0 {
 		return
 	}
-	jobs, elements := len(c.history), 0
-	for i := range c.history {
-		elements += c.history[i].array.size()
-	}
-	newest := c.history[jobs-1].seq // stays, since the next id follows from it
+	newest := c.history[len(c.history)-1].seq // stays, since the next id follows from it
 	if len(c.live) > 0 {
 		newest = max(newest, c.live[len(c.live)-1].Seq)
 	}
-	c.history = slices.DeleteFunc(c.history, func(p pastJob) bool {
+	jobs, elements, byEnd := len(c.history), 0, make([]*pastJob, len(c.history))
+	for i := range c.history {
+		elements, byEnd[i] = elements+c.history[i].array.size(), &c.history[i]
+	}
+	slices.SortStableFunc(byEnd, func(a, b *pastJob) int { return cmp.Compare(a.ended, b.ended) })
+	gone := map[uint64]bool{}
+	for _, p := range byEnd {
 		fits := jobs <= maxEndedJobs && (p.array == nil || elements <= maxEndedElements)
 		if p.seq == newest || fits && c.now.Sub(time.Unix(int64(p.ended), 0)) < store.Retention {
-			return false
+			continue
 		}
-		jobs, elements = jobs-1, elements-p.array.size()
-		c.pending.effects.ForgetJobs = append(c.pending.effects.ForgetJobs, jobID(p.seq))
-		return true
-	})
+		jobs, elements, gone[p.seq] = jobs-1, elements-p.array.size(), true
+		c.pending.effects.RemoveJobs = append(c.pending.effects.RemoveJobs, jobID(p.seq))
+	}
+	if len(gone) > 0 {
+		c.history = slices.DeleteFunc(c.history, func(p pastJob) bool { return gone[p.seq] })
+		c.pending.effects.Forgotten = store.AllBut(c.keptSeqs())
+	}
+}
+
+func (c *Core) keptSeqs() []uint64 {
+	kept := make([]uint64, 0, len(c.history)+len(c.live))
+	for i := range c.history {
+		kept = append(kept, c.history[i].seq)
+	}
+	for _, j := range c.live {
+		kept = append(kept, j.Seq)
+	}
+	slices.Sort(kept)
+	return kept
 }

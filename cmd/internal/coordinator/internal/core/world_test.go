@@ -133,7 +133,7 @@ func (w *world) settle(writes int) (survived bool) {
 	for _, id := range effects.EraseEnvs {
 		delete(w.envs, id)
 	}
-	for _, id := range effects.ForgetJobs {
+	for _, id := range effects.RemoveJobs {
 		maps.DeleteFunc(w.jobs, func(other string, _ *diskRecord) bool { return other == id || strings.HasPrefix(other, id+".") })
 	}
 	return true
