@@ -134,7 +134,7 @@ func (s *Store) Restore(ctx context.Context, file io.ReadSeeker) (jobs int, err 
 		// The coordinator that we deposed may answer for its empty cluster until it doubts its lease.
 		doubted := time.Now().Add(doubtAfter)
 		if err := lease.restore(holding, file, backup); err != nil {
-			return err
+			return fmt.Errorf("%w; only a part is restored, so run it again before any job is submitted", err)
 		}
 		return pause(holding, time.Until(doubted))
 	})

@@ -87,7 +87,7 @@ func (s *Store) takeLease(ctx context.Context, atLeast, seen uint64) (*Lease, er
 		return nil, err
 	}
 	l.confirmed.Store(new(time.Now()))
-	ack, err := s.js.Publish(ctx, termSubject, data, jetstream.WithExpectLastSequencePerSubject(fence))
+	ack, err := s.records.publish(ctx, termSubject, data, jetstream.WithExpectLastSequencePerSubject(fence))
 	if err != nil {
 		return nil, fmt.Errorf("take the lease: %w", err)
 	}
@@ -190,7 +190,7 @@ func (l *Lease) put(ctx context.Context, subject string, data []byte) error {
 	ctx, cancel := context.WithTimeout(ctx, l.timeout)
 	defer cancel()
 	sent := time.Now()
-	_, err := l.store.js.Publish(ctx, subject, data, jetstream.WithExpectLastSequenceForSubject(l.fence, termSubject))
+	_, err := l.store.records.publish(ctx, subject, data, jetstream.WithExpectLastSequenceForSubject(l.fence, termSubject))
 	switch refusal, refused := errors.AsType[*jetstream.APIError](err); {
 	case err == nil:
 		l.timeout = max(l.timeout/2, firstWriteTimeout)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -176,5 +177,35 @@ func TestLoadOutlastsALostRequest(t *testing.T) {
 	s.records.handle.Store(new(jetstream.Stream(lossyStream{waited: &waited})))
 	if state, err := s.Load(t.Context()); err != nil || len(state.Jobs) != 1 || waited > leaseTimeout {
 		t.Errorf("got %+v, %v, after a wait of %s", state, err, waited)
+	}
+}
+
+// busyReplicas refuse every other write, as replicas do that have yet to apply the one before.
+type busyReplicas struct {
+	jetstream.JetStream
+	writes atomic.Int64
+}
+
+func (b *busyReplicas) Publish(ctx context.Context, subject string, data []byte, conditions ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	if b.writes.Add(1)%2 == 1 {
+		return nil, &jetstream.APIError{Code: 400, ErrorCode: busyCode, Description: "wrong last sequence"}
+	}
+	return b.JetStream.Publish(ctx, subject, data, conditions...)
+}
+
+func TestConditionalWritesWaitForBusyReplicas(t *testing.T) {
+	ctx := t.Context()
+	s, _ := openStore(t, t.TempDir(), roomy)
+	s.records.js, s.envs.js = &busyReplicas{JetStream: s.js}, &busyReplicas{JetStream: s.js}
+	old := leaseOf(t, s)
+	must(t, old.SaveEnv(ctx, "1", []string{"A=b"}))
+	must(t, old.SaveJob(ctx, jobRecord("1", "old")))
+	leaseOf(t, s)
+	if err := old.SaveJob(ctx, jobRecord("1", "deposed")); !errors.Is(err, ErrDeposed) {
+		t.Errorf("got %v", err)
+	}
+	state, err := s.Load(ctx)
+	if must(t, err); state.Jobs[0].Status.Name != "old" || state.Envs["1"][0] != "A=b" {
+		t.Errorf("got %+v", state)
 	}
 }

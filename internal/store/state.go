@@ -80,8 +80,7 @@ func (l *Lease) SaveEnv(ctx context.Context, jobID string, vars []string) error 
 	ctx, cancel := context.WithTimeout(ctx, 2*firstWriteTimeout)
 	defer cancel()
 	put := func(replacing uint64) error {
-		_, err := l.store.js.Publish(ctx, envPrefix+jobID, data, jetstream.WithExpectLastSequencePerSubject(replacing))
-		return err
+		return l.store.envs.put(ctx, envPrefix+jobID, data, jetstream.WithExpectLastSequencePerSubject(replacing))
 	}
 	if err = put(0); err == nil {
 		return nil

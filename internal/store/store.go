@@ -46,7 +46,7 @@ func Open(conn *nats.Conn) (*Store, error) {
 // Unreachable reports whether err only means that the store did not answer, so that trying again may help.
 func Unreachable(err error) bool {
 	const unavailable = 10008 // JetStream has no leader just now
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == unavailable {
+	if refusedWith(err, unavailable) {
 		return true
 	}
 	for _, passing := range []error{

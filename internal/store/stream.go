@@ -39,13 +39,32 @@ func (s *stream) do(ctx context.Context, request func(context.Context, jetstream
 }
 
 func (s *stream) put(ctx context.Context, subject string, data []byte, conditions ...jetstream.PublishOpt) error {
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	_, err := s.js.Publish(ctx, subject, data, conditions...)
-	if refusal, ok := errors.AsType[*jetstream.APIError](err); ok && refusal.ErrorCode == tooLargeCode {
+	_, err := s.publish(ctx, subject, data, conditions...)
+	if refusedWith(err, tooLargeCode) {
 		return ErrDiskFull
 	}
 	return err
+}
+
+// busyCode is how replicas refuse a condition while an earlier write under it is on its way.
+// They still do so for a moment after they have acknowledged that write.
+const busyCode = 10164
+
+// publish waits out busyCode.
+func (s *stream) publish(ctx context.Context, subject string, data []byte, conditions ...jetstream.PublishOpt) (*jetstream.PubAck, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	for wait := time.Millisecond; ; wait = min(2*wait, leasePoll) {
+		ack, err := s.js.Publish(ctx, subject, data, conditions...)
+		if !refusedWith(err, busyCode) || pause(ctx, wait) != nil {
+			return ack, err
+		}
+	}
+}
+
+func refusedWith(err error, code jetstream.ErrorCode) bool {
+	refusal, refused := errors.AsType[*jetstream.APIError](err)
+	return refused && refusal.ErrorCode == code
 }
 
 // last returns the newest message of a subject, or nil.
