@@ -169,6 +169,9 @@ func persist(ctx context.Context, limit time.Duration, try func(context.Context)
 		if err == nil || !store.Unreachable(err) && !errors.Is(err, wire.ErrNotNow) {
 			return err
 		}
+		if errors.Is(err, nats.ErrReconnectBufExceeded) { // we keep no such buffer
+			err = nats.ErrDisconnected
+		}
 		if time.Since(start) > limit {
 			return fmt.Errorf("%w for %s; see whether it is running (of several, most must be), and its log: %w", errSilent, limit, err)
 		}
