@@ -14,21 +14,25 @@ const (
 	maxChores = 1 << 16
 	// choreTries outlast an election.
 	choreTries = 60
-	// jobsPerChore is enough to rewrite a pack seldom, and few enough not to hold up the erasure of an environment.
+	// jobsPerChore is enough to rewrite a pack seldom, and few enough to do again after an error.
 	jobsPerChore = 128
 )
 
-// chores tidy the store, in order and beside the loop. One that is dropped or fails is found again at the next start.
+// choreQueue is done in order.
+type choreQueue chan func(context.Context) error
+
+// chores tidy the store beside the loop. One that is dropped or fails is found again at the next start.
 type chores struct {
 	store *store.Store
 	log   *slog.Logger
-	queue chan func(context.Context) error
-	ended []string // jobs that no chore packs yet
+	// Secrets should not wait behind records, nor records behind erasures, each of which rewrites a block.
+	envs, jobs choreQueue
+	ended      []string // jobs that no chore packs yet
 }
 
 // newChores starts with what the last term has left.
 func newChores(s *store.Store, log *slog.Logger, left *store.State) *chores {
-	c := &chores{store: s, log: log, queue: make(chan func(context.Context) error, maxChores)}
+	c := &chores{store: s, log: log, envs: make(choreQueue, maxChores), jobs: make(choreQueue, maxChores)}
 	c.addForJobs(s.RemoveJobs, left.Unremoved)
 	c.addForJobs(s.PackJobs, left.Unpacked)
 	return c
@@ -37,7 +41,7 @@ func newChores(s *store.Store, log *slog.Logger, left *store.State) *chores {
 // follow adds what effects call for, once they are stored. Only the loop calls it.
 func (c *chores) follow(effects *core.Effects) {
 	for _, id := range effects.EraseEnvs {
-		c.add(func(ctx context.Context) error { return c.store.EraseEnv(ctx, id) })
+		c.envs.add(func(ctx context.Context) error { return c.store.EraseEnv(ctx, id) })
 	}
 	for _, j := range effects.Jobs {
 		if j.Status.State.Ended() {
@@ -53,23 +57,23 @@ func (c *chores) follow(effects *core.Effects) {
 
 func (c *chores) addForJobs(chore func(context.Context, []string) error, jobIDs []string) {
 	for some := range slices.Chunk(jobIDs, jobsPerChore) {
-		c.add(func(ctx context.Context) error { return chore(ctx, some) })
+		c.jobs.add(func(ctx context.Context) error { return chore(ctx, some) })
 	}
 }
 
-func (c *chores) add(chore func(context.Context) error) {
+func (q choreQueue) add(chore func(context.Context) error) {
 	select {
-	case c.queue <- chore:
+	case q <- chore:
 	default:
 	}
 }
 
-func (c *chores) run(ctx context.Context) {
+func (c *chores) work(ctx context.Context, queue choreQueue) {
 	for {
 		select {
 		case <-ctx.Done():
 			return
-		case chore := <-c.queue:
+		case chore := <-queue:
 			err := chore(ctx)
 			for try := 1; err != nil && try < choreTries && ctx.Err() == nil; try++ {
 				time.Sleep(retryInterval)

@@ -136,7 +136,8 @@ func (c *Coordinator) lead(ctx context.Context, l *loop) error {
 	ctx, end := context.WithCancelCause(ctx)
 	var group sync.WaitGroup
 	group.Go(func() { end(l.lease.Beat(ctx)) })
-	group.Go(func() { l.chores.run(ctx) })
+	group.Go(func() { l.chores.work(ctx, l.chores.envs) })
+	group.Go(func() { l.chores.work(ctx, l.chores.jobs) })
 	group.Go(func() { keepRoomForFiles(ctx, l.store, l.log) })
 	l.run(ctx, c.gossip)
 	end(store.ErrDeposed)
