@@ -25,7 +25,7 @@ func TestThreeCoordinatorsOutliveOne(t *testing.T) {
 	p.startPeer(first)
 	p.muster("run", "true")
 
-	// The next leader freezes, and wakes to find itself deposed.
+	// The next leader freezes, and wakes to find itself deposed, or the store in an election that outlasts its patience.
 	frozen := p.processes[p.leader()]
 	frozen.signal(syscall.SIGSTOP)
 	p.eventually(func() error {
@@ -35,7 +35,7 @@ func TestThreeCoordinatorsOutliveOne(t *testing.T) {
 		return nil
 	})
 	frozen.signal(syscall.SIGCONT)
-	frozen.await("another coordinator has taken over")
+	frozen.await("this coordinator no longer leads")
 
 	p.write("go", "")
 	p.expectLines(attached.expect(0).stdout.String(), "[0] after 0", "[0] before", "[1] after 0", "[1] before")

@@ -20,13 +20,17 @@ func (c *Coordinator) campaign(ctx context.Context, l *loop) {
 		if l == nil {
 			l, err = c.standBy(ctx)
 		}
-		if err == nil {
+		led := err == nil
+		if led {
 			err = c.lead(ctx, l)
 		}
-		if ctx.Err() != nil {
+		switch {
+		case ctx.Err() != nil:
 			return
-		}
-		if err.Error() != complaint {
+		case led:
+			complaint = ""
+			c.config.Log.Warn("this coordinator no longer leads", "term", l.lease.Term, "because", err)
+		case err.Error() != complaint:
 			complaint = err.Error()
 			c.config.Log.Warn("this coordinator stands by", "because", err)
 		}
