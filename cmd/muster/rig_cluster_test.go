@@ -109,7 +109,7 @@ func latestLeader(coordinators []*process) (leader *process) {
 	for _, coordinator := range coordinators {
 		log := coordinator.stderr.String()
 		// A term is a time in milliseconds, so terms sort as text.
-		if at := strings.LastIndex(log, `leads" term=`); at >= 0 && log[at:] > latest {
+		if at := strings.LastIndex(log, `coordinator leads" term=`); at >= 0 && log[at:] > latest {
 			leader, latest = coordinator, log[at:]
 		}
 	}
