@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/json"
 	"fmt"
+	"os"
 	"os/exec"
 	"slices"
 	"strings"
@@ -66,6 +67,24 @@ func TestLinksGoThroughNCCLOnStandIns(t *testing.T) {
 	r.expectLinks("nccl", []string{"a", "b", "c"})
 	r.fails(1, "cannot find NCCL", "bench", "links", "--nodelist", "x,y", "-e", "1K")
 	r.expectLinks("tcp", []string{"a", "plain"}, "--device", "cpu", "--exclude", "b,c,x,y")
+}
+
+// Built with gorgonia, this program exits when it sees no GPU.
+func TestABenchmarkOnCPUsSeesItsNodesDevicesAndACommandDoesNot(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t)
+	r.showGPUs()
+	r.with(standin.Env(t, 1, "a")...).startNode("a")
+	p := r.start("muster", "bench", "allreduce", "--device", "cpu", "--nproc-per-node", "2", "-e", "8", "-n", "1000000000").await("path: shm")
+	for _, rank := range r.awaitStatus("1", allStarted).Ranks {
+		env, err := os.ReadFile(fmt.Sprintf("/proc/%d/environ", rank.PID))
+		if err != nil || !strings.Contains(string(env), "CUDA_VISIBLE_DEVICES=GPU-") {
+			t.Errorf("rank %d sees no GPU: %q, %v", rank.Rank, env, err)
+		}
+	}
+	r.muster("cancel", "1")
+	p.wait()
+	r.expectLines(r.muster("run", "--", "sh", "-c", `echo "sees [$CUDA_VISIBLE_DEVICES]"`), "sees []")
 }
 
 func TestAFailedBenchmarkSaysWhyOnceAndWhatToDo(t *testing.T) {

@@ -23,7 +23,7 @@ func (a *attempt) runBenchProcesses() {
 		return
 	}
 	reportFile := a.scratchFile("report.json")
-	a.supervise(supervise.Process{Path: "/proc/self/exe", Args: []string{benchProcess, string(config), reportFile}, Dir: a.workDir()})
+	a.supervise(supervise.Process{Path: "/proc/self/exe", Args: []string{benchProcess, string(config), reportFile}, Dir: a.workDir()}, a.benchEnvironment)
 	// Only rank 0 writes one, and only if it succeeds.
 	if report, err := os.ReadFile(reportFile); err == nil {
 		result, err := a.node.store.Put(a.wanted, report)
@@ -31,6 +31,13 @@ func (a *attempt) runBenchProcesses() {
 			a.fault(0, "store the benchmark's report: "+err.Error())
 		}
 	}
+}
+
+// benchEnvironment shows a rank GPUs that it will not use: built with gorgonia, this program exits when it sees none.
+func (a *attempt) benchEnvironment(local int) environment {
+	env := a.rankEnvironment(local)
+	a.node.showAllGPUs(env)
+	return env
 }
 
 func benchMain() int {

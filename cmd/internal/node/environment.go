@@ -59,12 +59,17 @@ func (n *Node) workerEnvironment() []string {
 	env := environment{}
 	env.add(os.Environ(), everything)
 	n.useNetwork(env)
+	n.showAllGPUs(env)
+	env["MUSTER_NODE"] = n.config.Name
+	return env.list()
+}
+
+func (n *Node) showAllGPUs(env environment) {
 	var uuids []string
 	for _, gpu := range n.config.GPUs {
 		uuids = append(uuids, gpu.UUID)
 	}
-	env["CUDA_VISIBLE_DEVICES"], env["MUSTER_NODE"] = strings.Join(uuids, ","), n.config.Name
-	return env.list()
+	env["CUDA_VISIBLE_DEVICES"] = strings.Join(uuids, ",")
 }
 
 func (a *attempt) ranksShareGPUs() bool {

@@ -34,13 +34,13 @@ func (a *attempt) runCommand() {
 		a.advise("ranks share a GPU, so NCCL will treat each as a host of its own and use sockets, which is slow")
 	}
 	a.adviseOnOverrides()
-	a.supervise(supervise.Process{Args: spec.Command, Dir: a.workDir()})
+	a.supervise(supervise.Process{Args: spec.Command, Dir: a.workDir()}, a.rankEnvironment)
 	a.storeOutputs()
 }
 
 // supervise runs a copy of the process for each local rank.
-func (a *attempt) supervise(model supervise.Process) {
-	p, err := a.startProcesses(model)
+func (a *attempt) supervise(model supervise.Process, environmentOf func(local int) environment) {
+	p, err := a.startProcesses(model, environmentOf)
 	if err != nil {
 		a.failAll(err)
 		return
@@ -57,10 +57,10 @@ func (a *attempt) supervise(model supervise.Process) {
 	a.endRanks()
 }
 
-func (a *attempt) startProcesses(model supervise.Process) (_ *processes, err error) {
+func (a *attempt) startProcesses(model supervise.Process, environmentOf func(local int) environment) (_ *processes, err error) {
 	list := slices.Repeat([]supervise.Process{model}, a.member.Grant.Ranks)
 	for local := range list {
-		list[local].Rank, list[local].Env = a.member.FirstRank+local, a.rankEnvironment(local).list()
+		list[local].Rank, list[local].Env = a.member.FirstRank+local, environmentOf(local).list()
 	}
 	p := &processes{sessions: map[string]*session{}}
 	if spec := a.spec(); a.index == 0 && (spec.Stdin || spec.PTY) {
