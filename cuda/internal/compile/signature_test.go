@@ -140,6 +140,27 @@ func TestVariablesAndLayouts(t *testing.T) {
 	})
 }
 
+// With the fields before such a member alone, a launch would pass zeros for the rest in silence.
+func TestAStructThatOnlyStartsWithNumbersHasNoFields(t *testing.T) {
+	rests := []string{"float *p; int after;", "void *p[2];", "struct { const char *p; } inner;", "void (*f)();", "half2 h;", "Built b;", "struct {} none; int m;"}
+	text, params := "#include <cuda_fp16.h>\nstruct Built { float x; __device__ Built() {} };\nstruct Plain { int n; double d; };\n", ""
+	for i, rest := range rests {
+		text += fmt.Sprintf("struct S%d { int n; %s };\n", i, rest)
+		params += fmt.Sprintf("S%d, ", i)
+	}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		layouts := must(build(compile.Source{Text: text + "__global__ void k(" + params + "Plain) {}"}))(t).Kernels[0].Layouts
+		if len(layouts) != len(rests)+1 || len(layouts[len(rests)].Fields) != 2 {
+			t.Fatalf("got %v", layouts)
+		}
+		for i, rest := range rests {
+			if layouts[i].Fields != nil {
+				t.Errorf("{ int n; %s } has the fields %v", rest, layouts[i].Fields)
+			}
+		}
+	})
+}
+
 func TestNarrowFloatSignatures(t *testing.T) {
 	source := compile.Source{Text: `#include <cuda_fp8.h>
 		__global__ void k(half *a, const __nv_bfloat16 *b, __nv_fp8_e4m3 *c, __nv_fp8_e5m2 *d, half2 *e, __half f) {}`}

@@ -38,16 +38,17 @@ template <int N, bool Odd = N % 2> struct repeat { using type = typename repeat<
 template <int N> struct repeat<N, true> : one_more<typename repeat<N - 1>::type> {};
 template <> struct repeat<0, false> { using type = series<>; };
 
-// accepts reports whether a T can be initialised from a marker for each I, and then a Last.
+// accepts says whether a T can be initialised from a marker for each I, and then a Last.
+// It is a class, since NVRTC would take a function's failure with one Last for its failure with all.
+template <class T, class Last, class Series, class = void> struct accepts { enum { value = false }; };
 template <class T, class Last, int... I>
-constexpr auto accepts(series<I...> *) -> decltype(void(holder<T>{(void(I), marker{})..., Last{}}), true) { return true; }
-template <class T, class Last> constexpr bool accepts(...) { return false; }
+struct accepts<T, Last, series<I...>, decltype(void(holder<T>{(void(I), marker{})..., Last{}}))> { enum { value = true }; };
 
 // markers counts the numbers that a T starts with, by bisection.
 template <class T, int Low, int High> constexpr int markers() {
   constexpr int middle = (Low + High + 1) / 2;
   if constexpr (Low == High) return Low;
-  else if constexpr (accepts<T, marker>((typename repeat<middle - 1>::type *)nullptr)) return markers<T, middle, High>();
+  else if constexpr (bool(accepts<T, marker, typename repeat<middle - 1>::type>::value)) return markers<T, middle, High>();
   else return markers<T, Low, middle - 1>();
 }
 
@@ -56,7 +57,7 @@ template <class T> constexpr int field_count() {
   if constexpr (!__is_class(T) || code<T>::value != 0 || alignof(T) > 64) return 0;
   else {
     constexpr int count = markers<T, 0, (sizeof(T) < 1024 ? sizeof(T) : 1024)>();
-    return accepts<T, anything>((typename repeat<count>::type *)nullptr) ? 0 : count;
+    return accepts<T, anything, typename repeat<count>::type>::value ? 0 : count;
   }
 }
 
