@@ -63,6 +63,28 @@ type Device interface {
 	AdoptStream(handle uintptr) (Stream, error)
 }
 
+// IPC is what a Device also implements if it can share memory between processes.
+type IPC interface {
+	// AllocExportable allocates memory that Export accepts, outside the pool.
+	AllocExportable(bytes int64) (uintptr, error)
+	FreeExportable(addr uintptr) error
+	// Export describes the allocation that holds addr. It fails if other processes cannot map that.
+	Export(addr uintptr) (Export, error)
+	// AllocationID returns the ID of the allocation that now holds addr, or 0 if none does.
+	AllocationID(addr uintptr) uint64
+	// Import maps another process's allocation, and returns its address in this one.
+	Import(Export) (uintptr, error)
+	CloseImport(addr uintptr) error
+}
+
+// Export describes an allocation to another process.
+type Export struct {
+	Handle [64]byte
+	ID     uint64
+	Base   uintptr
+	Size   int64
+}
+
 // Stream is an ordered queue of work. Its caller makes one call at a time, except to Pause.
 type Stream interface {
 	// Handles returns the CUstream and its CUcontext, or zeros.

@@ -38,6 +38,9 @@
   X(CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES, 3) \
   X(CU_MEMPOOL_ATTR_RELEASE_THRESHOLD, 4)               \
   X(CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, 5)            \
+  X(CU_POINTER_ATTRIBUTE_BUFFER_ID, 7)                  \
+  X(CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, 10) \
+  X(CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS, 1)              \
   X(CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 8) \
   X(CU_JIT_ERROR_LOG_BUFFER, 5)                         \
   X(CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES, 6)              \
@@ -64,6 +67,10 @@ typedef struct {
   char bytes[16];
 } device_uuid;
 
+typedef struct {
+  char bytes[64];
+} ipc_handle;
+
 #ifndef CUDA_VERSION
 #define AS_ENUMERATOR(name, value) name = value,
 enum { CONSTANTS(AS_ENUMERATOR) };
@@ -76,6 +83,7 @@ typedef int CUdevice;
 typedef pool_properties CUmemPoolProps;
 typedef sm_resource CUdevResource;
 typedef device_uuid CUuuid;
+typedef ipc_handle CUipcMemHandle;
 #endif
 
 // X(symbol, since, (parameters), (arguments)). Symbols are the versioned ones, whose
@@ -104,6 +112,13 @@ typedef device_uuid CUuuid;
   X(cuMemPoolDestroy, 0, (CUmemoryPool p), (p))                                                                   \
   X(cuMemAllocFromPoolAsync, 0, (CUdeviceptr *out, size_t n, CUmemoryPool p, CUstream s), (out, n, p, s))         \
   X(cuMemFreeAsync, 0, (CUdeviceptr a, CUstream s), (a, s))                                                       \
+  X(cuMemAlloc_v2, 0, (CUdeviceptr *out, size_t n), (out, n))                                                     \
+  X(cuMemFree_v2, 0, (CUdeviceptr a), (a))                                                                        \
+  X(cuMemGetAddressRange_v2, 0, (CUdeviceptr *base, size_t *n, CUdeviceptr a), (base, n, a))                      \
+  X(cuPointerGetAttribute, 0, (void *out, unsigned attribute, CUdeviceptr a), (out, attribute, a))                \
+  X(cuIpcGetMemHandle, 0, (CUipcMemHandle *out, CUdeviceptr a), (out, a))                                         \
+  X(cuIpcOpenMemHandle_v2, 0, (CUdeviceptr *out, CUipcMemHandle h, unsigned flags), (out, h, flags))              \
+  X(cuIpcCloseMemHandle, 0, (CUdeviceptr a), (a))                                                                 \
   X(cuMemHostAlloc, 0, (void **out, size_t n, unsigned flags), (out, n, flags))                                   \
   X(cuMemFreeHost, 0, (void *a), (a))                                                                             \
   X(cuMemcpyAsync, 0, (CUdeviceptr to, CUdeviceptr from, size_t n, CUstream s), (to, from, n, s))                 \

@@ -18,6 +18,8 @@
 // MUSTER_STANDIN_CUDA_VERSION sets the driver's, such as 12040. With MUSTER_STANDIN_DEVICE_FILES=PREFIX, a process
 // has no GPU N if its cgroup denies it the device file PREFIXN.
 //
+// Processes share memory from cuMemAlloc through CUDA IPC, unless they differ in MUSTER_STANDIN_IPC_NAMESPACE.
+//
 // Their NVRTC takes only what compiles for CPUs, and they load no other cubin.
 // Of PTX they run only arithmetic, branches, and loads and stores of global memory.
 package standin
@@ -46,6 +48,9 @@ const (
 	Memory = 16 << 30
 	SMs    = 132
 )
+
+// IPCFile is the name under which /proc/PID/maps lists each allocation of cuMemAlloc that a process has made or mapped.
+const IPCFile = "/memfd:stand-in-ipc"
 
 // FirstMinor is the minor device number of the first of UUIDs. The others follow it.
 const FirstMinor = 200

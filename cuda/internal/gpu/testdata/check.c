@@ -31,6 +31,7 @@ SAME_LAYOUT(sm_resource, CUdevResource)
 SAME_FIELD(sm_resource, kind, CUdevResource, type)
 SAME_FIELD(sm_resource, smCount, CUdevResource, sm.smCount)
 SAME_LAYOUT(device_uuid, CUuuid)
+SAME_LAYOUT(ipc_handle, CUipcMemHandle)
 
 SAME_LAYOUT(unsigned, CUresult)
 SAME_LAYOUT(int, CUdevice)

@@ -3,24 +3,11 @@
 #include <unistd.h>
 
 #include "hardware.h"
+#include "memory.h"
 
-typedef struct {
-  object object;
-  size_t limit, used;
-} pool;
+allocation *live;
 
-typedef struct allocation {
-  char *start, *mapping;
-  size_t size, mapped;
-  gpu *gpu;  // none for pinned memory
-  pool *pool;
-  struct allocation *next;
-  const void *module;  // set for a variable, which has no mapping of its own
-} allocation;
-
-static allocation *live;
-
-static allocation *containing(const void *address) {
+allocation *containing(const void *address) {
   allocation *a = live;
   while (a && (size_t)((const char *)address - a->start) >= a->size) a = a->next;
   return a;
@@ -40,7 +27,7 @@ int check_memory(const char *call, const void *address, size_t size, bool host_t
   return check_argument(call, address);
 }
 
-static int allocate(void **address, size_t size, gpu *g, pool *p) {
+int allocate(void **address, size_t size, gpu *g, pool *p) {
   if (size == 0) return INVALID_VALUE;
   if ((g && size > GPU_MEMORY - g->used) || (p && p->limit && size > p->limit - p->used)) return OUT_OF_MEMORY;
   size_t page = getpagesize(), padded = (size + 255) / 256 * 256, usable = (padded + page - 1) / page * page;
@@ -48,7 +35,8 @@ static int allocate(void **address, size_t size, gpu *g, pool *p) {
   if (mapping == MAP_FAILED) return OUT_OF_MEMORY;
   mprotect(mapping + usable, page, PROT_NONE);
   allocation *a = malloc(sizeof *a);
-  *a = (allocation){mapping + usable - padded, mapping, size, usable + page, g, p, live};
+  static uint64_t last_id;
+  *a = (allocation){mapping + usable - padded, mapping, size, usable + page, g, p, live, .id = ++last_id};
   live = a;
   memset(a->start, 0xa5, size < 65536 ? size : 65536);  // new memory is not zero
   if (g) g->used += size;
@@ -75,7 +63,7 @@ static void run_unmap(void *data) {
 }
 
 // Ends an allocation now for new calls, and on the stream, if any, for the work before it.
-static int release(const char *call, void *address, stream *s) {
+int release(const char *call, void *address, stream *s) {
   allocation **link = &live;
   while (*link && (*link)->start != address) link = &(*link)->next;
   allocation *a = *link;
