@@ -3,7 +3,7 @@
 // A rank calls [Join], makes the same collective calls in the same order as every other
 // rank, and calls [Comm.Close]. The buffers pick the path: [Host] buffers go through shared
 // memory and TCP, and [Device] buffers on GPUs go through NCCL, or through one fused kernel
-// between ranks that share a GPU in one process.
+// between ranks that share a GPU.
 //
 // A call with wrong arguments fails and changes nothing. Any other failure, the end of a
 // call's context included, breaks the communicator on every rank: all later calls fail too.

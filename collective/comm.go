@@ -95,7 +95,7 @@ func (c *Comm) Wait(ctx context.Context) error {
 }
 
 // Path says how calls on buffers like b travel. The backend is local, shm, tcp, shm+tcp, fused,
-// nccl or fused+nccl. The detail names the vector instructions, or NCCL's transports once it has connected.
+// nccl or fused+nccl. The detail names the vector instructions, CUDA IPC, or NCCL's transports once it has connected.
 func (c *Comm) Path(b Buffer) (backend, detail string) {
 	if b.onGPU() && c.state.gpu != nil {
 		return c.state.gpu.Path()

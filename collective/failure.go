@@ -47,7 +47,11 @@ func (c *communicator) outcome(ctx context.Context, during string, err error) er
 		if isPeer {
 			err = cmp.Or(c.audit.Gone(lost.Rank), err) // That says more than a refused connection.
 		}
-		c.failure = fmt.Errorf("rank %d: %s: %w%s", c.rank, during, c.verdict(during, c.audit.Fail(err)), c.numbering())
+		err = c.audit.Fail(err)
+		if c.gpu != nil {
+			c.gpu.Reclaim()
+		}
+		c.failure = fmt.Errorf("rank %d: %s: %w%s", c.rank, during, c.verdict(during, err), c.numbering())
 	}
 	return c.failure
 }

@@ -22,6 +22,7 @@ import (
 const (
 	envProgram  = "COLLECTIVE_TEST_PROGRAM"
 	envWorker   = "COLLECTIVE_TEST_WORKER"
+	withIPC     = "MUSTER_CUDA_IPC="
 	testTimeout = 2 * time.Minute
 )
 
@@ -96,6 +97,7 @@ func (o outcome) requireSuccess(t *testing.T) {
 
 // runProcesses runs the named programs, each with a communicator of its own. It starts a process
 // for each rank, or for each node if the gang has a process for each device. NCCL takes each for a separate host.
+// Processes on one GPU use NCCL too, unless the environment has withIPC.
 func runProcesses(t *testing.T, gang rendezvous.Gang, names string, environment ...string) (o outcome) {
 	t.Helper()
 	var mu sync.Mutex
@@ -126,7 +128,7 @@ func runProcesses(t *testing.T, gang rendezvous.Gang, names string, environment 
 		}
 		command := exec.CommandContext(ctx, os.Args[0])
 		command.Env = append(os.Environ(), envProgram+"="+names, rendezvous.EnvAddress+"="+addresses,
-			"NCCL_HOSTID="+host, "NCCL_SOCKET_IFNAME==lo", "NCCL_IB_DISABLE=1", "GORACE=atexit_sleep_ms=0")
+			"NCCL_HOSTID="+host, "NCCL_SOCKET_IFNAME==lo", "NCCL_IB_DISABLE=1", "MUSTER_CUDA_IPC=0", "GORACE=atexit_sleep_ms=0")
 		command.Env = append(append(command.Env, fmt.Sprint(envWorker, "=", gang.ProcessPerDevice)), environment...)
 		processes.Go(func() {
 			cause := ""

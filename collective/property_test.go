@@ -81,6 +81,7 @@ type trial struct {
 	random  *rand.Rand
 	stream  *cuda.Stream // nil for host buffers
 	where   memory
+	types   []dtype.Type // to draw from; nil for all that the memory can reduce
 	kind    string
 	elem    dtype.Type
 	op      Op
@@ -98,12 +99,13 @@ const (
 	onHost         memory = iota
 	inSharedMemory        // on all ranks in most calls, and on some in the rest
 	onDevice
-	onStandIn // which runs no fused kernel, and so fixes no order
+	onStandIn    // which runs no fused kernel, and so fixes no order
+	onExportable // that of cuMemAlloc on all ranks in most calls, and on some in the rest
 )
 
-func randomCalls(seed uint64, calls int, where memory) program {
+func randomCalls(seed uint64, calls int, where memory, types ...dtype.Type) program {
 	return func(ctx context.Context, comm *Comm) error {
-		t := trial{random: rand.New(rand.NewPCG(seed, 0)), where: where}
+		t := trial{random: rand.New(rand.NewPCG(seed, 0)), where: where, types: types}
 		if where >= onDevice {
 			device, err := comm.Device()
 			if err != nil {
@@ -147,7 +149,9 @@ func (t *trial) draw(kind string) {
 	size, random := t.Size(), t.random
 	onGPU := t.stream != nil && t.stream.Device().Info().GPU
 	types := dtype.All()
-	if onGPU {
+	if t.types != nil {
+		types = t.types
+	} else if onGPU {
 		types = types[:dtype.Float64]
 	}
 	t.kind, t.elem, t.root, t.inPlace = kind, pick(random, types...), random.IntN(size), random.IntN(2) == 0
@@ -314,12 +318,30 @@ func (t *trial) within(ctx context.Context, arena []byte, use func(Buffer) error
 	if t.stream == nil {
 		return use(HostBytes(t.elem, arena))
 	}
-	array, err := t.stream.Alloc(cuda.Request{Type: t.elem, Len: len(arena) / t.elem.Size()})
+	exportable := t.where == onExportable && pick(t.random, 0, 0, t.random.Int())>>t.Rank()&1 == 0
+	array, free, err := allocate(t.stream, cuda.Request{Type: t.elem, Len: len(arena) / t.elem.Size()}, exportable)
 	if err != nil {
 		return err
 	}
 	if err := array.Upload(ctx, t.stream, arena); err != nil {
 		return err
 	}
-	return errors.Join(use(Device(array)), t.Wait(ctx), array.Download(ctx, t.stream, arena), array.Free())
+	return errors.Join(use(Device(array)), t.Wait(ctx), array.Download(ctx, t.stream, arena), free())
+}
+
+// allocate takes an array from the pool, or else gives it an exportable allocation, which free gives back to the driver at once.
+func allocate(stream *cuda.Stream, r cuda.Request, exportable bool) (_ cuda.Array, free func() error, _ error) {
+	if !exportable {
+		array, err := stream.Alloc(r)
+		return array, array.Free, err
+	}
+	memory, err := stream.Device().AllocExportable("", int64(r.Len*r.Type.Size()))
+	if err != nil {
+		return cuda.Array{}, nil, err
+	}
+	array, err := stream.Device().Wrap(memory.Address(), r)
+	return array, func() error {
+		defer memory.Close()
+		return array.Free()
+	}, err
 }

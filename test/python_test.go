@@ -3,6 +3,7 @@ package test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -13,21 +14,34 @@ import (
 
 // These are the Python package's tests on GPUs. python/tests has the others.
 
-// runPython runs a script of the checkout as a job, with the package from the wheel in MUSTER_TEST_WHEEL, or else from a new one.
-func (r *rig) runPython(t *testing.T, python, flags, script, argument string) string {
+func (r *rig) fromCheckout(path string) string {
+	absolute, err := filepath.Abs(filepath.Join(checkout, path))
+	r.must(err)
+	return absolute
+}
+
+// installPython unpacks the wheel in MUSTER_TEST_WHEEL, or else a new one, and returns the variable with which Python finds it.
+func (r *rig) installPython(t *testing.T, python string) string {
 	t.Helper()
-	root, err := filepath.Abs(checkout)
-	if err != nil {
-		t.Fatal(err)
-	}
 	wheel := os.Getenv("MUSTER_TEST_WHEEL")
 	if wheel == "" {
 		wheel = r.path("built.whl")
 		inCheckout(t, `mv "$("$PYTHON" python/build_wheel.py "$OUT")" "$OUT/built.whl"`, "PYTHON="+python, "OUT="+r.dir)
 	}
 	r.start(python, "-m", "zipfile", "-e", wheel, r.path("installed")).expect(0)
-	path := "PYTHONPATH=" + r.path("installed") + ":" + root + "/python/tests"
-	return r.muster(append(strings.Fields("run --time 4m "+flags), "-e", path, "--", python, "-B", filepath.Join(root, script), argument)...)
+	return "PYTHONPATH=" + r.path("installed") + ":" + r.fromCheckout("python/tests")
+}
+
+// runPython runs a script of the checkout as a job. path comes from installPython.
+func (r *rig) runPython(python, path, flags, script string, arguments ...string) string {
+	r.t.Helper()
+	return r.muster(slices.Concat(strings.Fields("run --time 4m "+flags), []string{"-e", path, "--", python, "-B", r.fromCheckout(script)}, arguments)...)
+}
+
+// checkArrays runs two ranks, which make calls on GPU arrays.
+func (r *rig) checkArrays(python, path, flags string) {
+	r.t.Helper()
+	r.expectLines(r.runPython(python, path, flags, "test/testdata/dlpack_gpu.py", r.t.TempDir()), "[0] checked", "[1] checked")
 }
 
 func TestPythonsCollectivesOnStandIns(t *testing.T) {
@@ -40,18 +54,58 @@ func TestPythonsCollectivesOnStandIns(t *testing.T) {
 	r.showGPUs()
 	r = r.with(standin.Env(t, 2, "a")...)
 	r.startNode("a")
-	r.expectLines(r.runPython(t, python, "--gpus-per-node 2 -e MUSTER_STANDIN_GPUS", "test/testdata/dlpack_gpu.py", r.mkdir("store")), "[0] checked", "[1] checked")
+	path := r.installPython(t, python)
+	r.checkArrays(python, path, "--gpus-per-node 2 -e MUSTER_STANDIN_GPUS")
+	r.checkArrays(python, path, "--gpus-per-node 1 --nproc-per-node 2 -e MUSTER_STANDIN_GPUS -e "+withoutNCCL)
 }
 
-func TestPythonsCollectivesOnTheGPU(t *testing.T) {
-	t.Parallel()
+// withoutNCCL shows that ranks on one GPU use CUDA IPC, since any other way would fail.
+const withoutNCCL = "MUSTER_LIBNCCL=/nonexistent"
+
+func needTorchOnTheGPU(t *testing.T) (_ *rig, _ realGPU, python string) {
 	r, gpu := newGPURig(t)
 	python, err := pythontest.Find("torch")
 	gputest.Need(t, err)
 	r.env = append(r.env, "NCCL_DEBUG_FILE=/dev/stderr") // or NCCL_DEBUG would print among the results
-	r.startCoordinator()
-	r.startNode("a", "--gpus", gpu.UUID, "--gpu-memory", "32G", "--cpus", "4", "--memory", "16G")
-	const flags = "--gpus-per-node 1 --nproc-per-node 2"
-	r.expectLines(r.runPython(t, python, flags, "test/testdata/dlpack_gpu.py", r.mkdir("store")), "[0] checked", "[1] checked")
-	r.expectLines(r.runPython(t, python, flags, "python/tests/torch_checks.py", "cuda"), "[0] checked on cuda", "[1] checked on cuda")
+	return r, gpu, python
+}
+
+func TestPythonsCollectivesOnTheGPU(t *testing.T) {
+	t.Parallel()
+	for name, variable := range map[string]string{"IPC": withoutNCCL, "NCCL": "MUSTER_CUDA_IPC=0"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, gpu, python := needTorchOnTheGPU(t)
+			r.startCoordinator()
+			r.startNode("a", "--gpus", gpu.UUID, "--gpu-memory", "32G", "--cpus", "4", "--memory", "16G")
+			path, flags := r.installPython(t, python), "--gpus-per-node 1 --nproc-per-node 2 -e "+variable
+			r.checkArrays(python, path, flags)
+			r.expectLines(r.runPython(python, path, flags, "python/tests/torch_checks.py", "cuda"), "[0] checked on cuda", "[1] checked on cuda")
+		})
+	}
+}
+
+func TestTheBackendTrainsOnASharedGPU(t *testing.T) {
+	t.Parallel()
+	const script = "test/testdata/shared_gpu_torch.py"
+	for name, flags := range map[string]string{
+		"one node":            "--local 1 --nproc-per-node 4",
+		"two nodes":           "--local 2",
+		"expandable segments": "--local 1 --nproc-per-node 2 -e PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True",
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, gpu, python := needTorchOnTheGPU(t)
+			r = r.with("CUDA_VISIBLE_DEVICES=" + gpu.UUID)
+			r.expectLines(r.runPython(python, r.installPython(t, python), flags+" --gpus-per-node 1 -e "+withoutNCCL, script), "[0] trained")
+		})
+	}
+	t.Run("torchrun", func(t *testing.T) {
+		t.Parallel()
+		r, _, python := needTorchOnTheGPU(t)
+		_, port, _ := strings.Cut(freeLoopbackAddr(), ":")
+		run := r.with(r.installPython(t, python), withoutNCCL, "PYTHONDONTWRITEBYTECODE=1").start(python, "-m", "torch.distributed.run",
+			"--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", port, r.fromCheckout(script))
+		r.expectLines(run.expect(0).stdout.String(), "trained")
+	})
 }

@@ -74,7 +74,7 @@ func TestAFailureThatNobodyRecoveredFromFailsTheJob(t *testing.T) {
 
 func TestGPUSurvivorsGoOn(t *testing.T) {
 	r, _ := newGPURig(t)
-	run := r.startSurvivors(3, "--local 3 --gpus-per-node 1 -- survivor -until 2")
+	run := r.startSurvivors(3, "--local 3 --gpus-per-node 1 -e MUSTER_CUDA_IPC=0 -- survivor -until 2")
 	pid, _ := strconv.Atoi(regexp.MustCompile(`rank 2 has pid (\d+)`).FindStringSubmatch(run.stdout.String())[1])
 	r.signalPID(pid, syscall.SIGKILL)
 	t.Logf("the survivors' next allreduce came after %v", recoveryTime(run))

@@ -96,6 +96,11 @@ func TestTwoRanksOfNCCLOnTheGPUAreNotSuspended(t *testing.T) {
 	r.expectRunsOn(id)
 }
 
+func TestRanksThatUseCUDAIPCOnTheGPUAreNotSuspended(t *testing.T) {
+	r, _, _ := newTrainingHost(t)
+	r.expectSharersRunOn(func(job.Status) {})
+}
+
 // A DataLoader's workers are forks, with copies of their parent's descriptors and no context. Independent ranks share nothing.
 func TestForksAndIndependentRanksOnTheGPUAreSuspended(t *testing.T) {
 	r, _, _ := newTrainingHost(t)

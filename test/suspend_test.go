@@ -258,6 +258,28 @@ int main(int count, char **words) {
 	h.expectCheckpoint(pid, "running")
 }
 
+// expectSharersRunOn starts two ranks that reduce on one GPU, and requires that they outlive an attempt to suspend them.
+func (r *rig) expectSharersRunOn(started func(job.Status), flags ...string) {
+	r.t.Helper()
+	id := r.submit(append(flags, "--gpus-per-node", "1", "--nproc-per-node", "2", "--recover", "-e", withoutNCCL, "--", "survivor")...)
+	r.awaitLog(id, "of 2", 2)
+	started(r.status(id))
+	r.fails(job.ExitOther, "shares GPU memory with other ranks through CUDA IPC", "suspend", id)
+	r.expectRunsOn(id)
+	r.signalRank(id, 1, syscall.SIGKILL)
+	r.muster("wait", id)
+}
+
+func TestRanksThatUseCUDAIPCAreNotSuspended(t *testing.T) {
+	t.Parallel()
+	h := newGPUHost(t)
+	h.expectSharersRunOn(func(status job.Status) {
+		for _, rank := range status.Ranks {
+			h.Set(h.uuid, rank.PID, 100<<20)
+		}
+	}, "-e", "MUSTER_STANDIN_GPUS")
+}
+
 func (r *rig) awaitLog(id, word string, times int) {
 	r.t.Helper()
 	r.eventually(func() error {

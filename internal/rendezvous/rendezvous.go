@@ -17,6 +17,10 @@ import (
 // EnvAddress is the variable that tells a rank where its node listens.
 const EnvAddress = "MUSTER_RENDEZVOUS"
 
+// IPCMarker names an anonymous file that a rank maps before it shares GPU memory through CUDA IPC.
+// Its node looks for that mapping, since the driver cannot suspend such a process.
+const IPCMarker = "muster-cuda-ipc"
+
 // CPU is the Device of a rank that has no GPU.
 const CPU = "cpu"
 

@@ -86,6 +86,15 @@ func (c *Call) Hash(salt uint64) uint64 {
 	return x ^ x>>31
 }
 
+// Reads reports whether the call needs what a buffer of the given rank holds.
+func (c *Call) Reads(rank int) bool {
+	switch c.Kind {
+	case Broadcast, Scatter, ScatterV:
+		return rank == int(c.Root)
+	}
+	return true
+}
+
 // Writes reports whether the call changes a buffer of the given rank.
 func (c *Call) Writes(rank int) bool {
 	switch c.Kind {

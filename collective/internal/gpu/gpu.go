@@ -4,6 +4,8 @@
 // on a stream through an NCCL communicator (connect.go). Calls that NCCL lacks are in compose.go, and Send and Recv in transfer.go.
 // The rank pays for NCCL's memory (charge.go), and ends the communicator (end.go) together with the host's other ranks (neighbours.go).
 //
+// Processes that are all on one GPU need no NCCL. They lend each other their buffers through CUDA IPC (shared.go).
+//
 // A device worker instead runs ranks as goroutines, job after job. That is a layer on top: a Process (process.go) keeps
 // the NCCL communicator between jobs, and the ranks that share its GPU form a team (team.go) with one launcher between them.
 package gpu
@@ -22,6 +24,7 @@ import (
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/host"
 	"github.com/muster-gpu/muster/collective/internal/idle"
+	"github.com/muster-gpu/muster/collective/internal/ipc"
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
@@ -61,8 +64,9 @@ type Request struct {
 type Comm struct {
 	Config
 	launcher *launcher
-	part     *part // this rank's, among the launcher's
-	team     *team // nil unless other ranks of this process share the GPU
+	part     *part      // this rank's, among the launcher's
+	team     *team      // nil unless other ranks of this process share the GPU
+	ipc      *ipc.Group // nil unless all ranks are processes that share the GPU
 
 	hasTurn   bool         // see takeTurn
 	own       *cuda.Stream // for calls that bring none
@@ -77,9 +81,14 @@ type Comm struct {
 	current  context.Context // of the call under way, for watch
 }
 
-// New readies a rank that is a process. It connects NCCL at once, because that takes every rank, and a later
+// New readies a rank that is a process. It connects CUDA IPC or NCCL at once, because that takes every rank, and a later
 // Send involves only two. The caller closes the Comm even after an error.
 func New(ctx context.Context, config Config) (*Comm, error) {
+	if group, err := connectIPC(ctx, &config); group != nil || err != nil {
+		g := newComm(config, newLauncher(&config, func(int) int { return 0 }))
+		g.ipc = group
+		return g, err
+	}
 	g := newComm(config, newLauncher(&config, func(rank int) int { return rank }))
 	g.launcher.optional = true // A program that only uses host buffers must run without NCCL.
 	if err := g.launcher.connect(ctx); err != nil && g.launcher.unavailable == nil {
@@ -109,6 +118,8 @@ func (g *Comm) Path() (backend, detail string) {
 	switch {
 	case len(l.gpuOf) == 1:
 		return "local", ""
+	case g.ipc != nil:
+		return "fused", "CUDA IPC"
 	case !l.anyShared():
 		return "nccl", detail
 	case len(l.leaders) == 1:
@@ -121,6 +132,9 @@ func (g *Comm) Path() (backend, detail string) {
 func (g *Comm) Run(ctx context.Context, r *Request) (err error) {
 	g.enter(ctx)
 	defer g.leave()
+	if g.ipc != nil {
+		return g.runShared(ctx, r)
+	}
 	if err := g.takeTurn(); err != nil {
 		return err
 	}
@@ -253,5 +267,8 @@ func (g *Comm) Close() error {
 		return nil
 	}
 	g.launcher.freeScratch()
+	if g.ipc != nil {
+		return g.ipc.Close()
+	}
 	return g.launcher.disconnect(g.Member)
 }

@@ -5,6 +5,7 @@ import (
 
 	"github.com/muster-gpu/muster/collective/internal/call"
 	"github.com/muster-gpu/muster/collective/internal/host"
+	"github.com/muster-gpu/muster/collective/internal/ipc"
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/nccl"
 )
@@ -16,13 +17,17 @@ type Transfer struct {
 	Data cuda.Array
 	Call call.Call
 
-	staged []byte  // its copy on the host, if it travels that way
-	parcel *parcel // if it is sent to a teammate
+	staged []byte      // its copy on the host, if it travels that way
+	parcel *parcel     // if it is sent to a teammate
+	lent   *ipc.Buffer // if it is sent to another process on this GPU
 }
 
 // Add queues a block of an uneven collective for the next Run, or a send or a receive for the next Exchange.
 // NCCL cannot tell that the two ends of a transfer disagree, so they compare their calls on the host first.
 func (g *Comm) Add(ctx context.Context, t Transfer, stream *cuda.Stream) error {
+	if g.ipc != nil {
+		return g.addShared(ctx, t, stream)
+	}
 	l, single := g.launcher, t.Call.Kind == call.Transfer
 	switch local := l.partOf(t.Peer); {
 	case !single || local == nil:
@@ -56,6 +61,9 @@ func (g *Comm) Add(ctx context.Context, t Transfer, stream *cuda.Stream) error {
 func (g *Comm) Exchange(ctx context.Context, asked *cuda.Stream) error {
 	g.enter(ctx)
 	defer g.leave()
+	if g.ipc != nil {
+		return g.exchangeShared(ctx, asked)
+	}
 	if len(g.transfers) > 0 || !g.launcher.anyShared() && len(g.launcher.calls) > 0 {
 		if err := g.takeTurn(); err != nil {
 			return err
@@ -100,10 +108,8 @@ func (g *Comm) carry(ctx context.Context, t *Transfer, stream *cuda.Stream) erro
 		return nil
 	case t.staged != nil:
 		return t.Data.Upload(ctx, stream, t.staged)
-	case t.Peer == g.Rank: // The caller has checked that these pair up in order.
-		sent := g.toSelf[0]
-		g.toSelf = g.toSelf[1:]
-		return stream.Copy(t.Data, sent)
+	case t.Peer == g.Rank:
+		return g.receiveFromSelf(t, stream)
 	case local != nil:
 		return g.receiveParcel(ctx, t, local, stream)
 	case l.unavailable != nil || t.Data.Len() == 0:
@@ -112,6 +118,13 @@ func (g *Comm) carry(ctx context.Context, t *Transfer, stream *cuda.Stream) erro
 	err := l.use(stream)
 	l.addTransfer(t.Data, t.Peer, t.Send)
 	return err
+}
+
+// receiveFromSelf copies the rank's next send to itself. The caller has checked that those pair up in order with its receives.
+func (g *Comm) receiveFromSelf(t *Transfer, stream *cuda.Stream) error {
+	sent := g.toSelf[0]
+	g.toSelf = g.toSelf[1:]
+	return stream.Copy(t.Data, sent)
 }
 
 // addTransfer queues for NCCL a send to a rank's GPU, or a receive from it.

@@ -43,6 +43,8 @@ type Transfer struct {
 	Send bool
 	Data []byte
 	Call call.Call
+	// Received, if set, is called as soon as a receive is complete, while other transfers may still wait.
+	Received func() error
 
 	head  [paddedHeadBytes]byte // as it travels
 	moved int
@@ -160,6 +162,9 @@ func (h *Comm) move(conn *peerConn, t *Transfer) (err error) {
 		if heard != t.Call {
 			return call.MessageMismatch(t.Peer, heard, h.Rank, t.Call)
 		}
+	}
+	if t.Received != nil && t.complete() {
+		return t.Received()
 	}
 	return nil
 }

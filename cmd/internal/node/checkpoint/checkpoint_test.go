@@ -29,6 +29,7 @@ func TestInspect(t *testing.T) {
 			"206600000-206800000 ---p 00000000 00:00 0 \n"
 		nccl    = context + "7f10c0000000-7f10c0900000 rw-s 00000000 00:1a 7   /dev/shm/nccl-Ab3dEf (deleted)\n"
 		managed = context + "7e0000000000-7e0040000000 rw-s 7e0000000000 00:05 20 /dev/nvidia-uvm\n"
+		marked  = context + "7f10c0000000-7f10c0001000 ---s 00000000 00:01 9 /memfd:muster-cuda-ipc (deleted)\n"
 		events  = context + "7f10c0000000-7f10c0200000 rw-s 00000000 00:1a 9 /dev/shm/cuda.shm.3e8.%x.1\n"
 	)
 	for _, c := range []struct {
@@ -40,6 +41,7 @@ func TestInspect(t *testing.T) {
 		{[]string{nccl}, false, ""},
 		{[]string{nccl}, true, "NCCL communicator"},
 		{[]string{context, nccl}, true, "NCCL communicator"},
+		{[]string{context, marked}, false, "CUDA IPC"},
 		{[]string{managed}, false, "managed memory"},
 		{[]string{fmt.Sprintf(events, 1), fmt.Sprintf(events, 2)}, true, ""},
 		{[]string{fmt.Sprintf(events, 1), fmt.Sprintf(events, 1)}, true, "CUDA IPC"},

@@ -6,6 +6,8 @@ import (
 	"os"
 	"slices"
 	"strings"
+
+	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
 // What a process has mapped shows what it does with its GPU, whichever language it is in and however its libraries are linked.
@@ -14,6 +16,8 @@ const (
 	ncclFiles = "/dev/shm/nccl-"
 	// Processes that share CUDA events map the same such file. PyTorch shares one with each tensor that it sends to another process.
 	sharedEventFiles = "/dev/shm/cuda.shm."
+	// Muster's own collectives share memory without events, so they map this file to say so.
+	ipcMarker = "/memfd:" + rendezvous.IPCMarker
 	// Managed memory is a mapping of this device. So are a few MiB of every context, which is why mostUnmanaged is allowed for.
 	managedDevice = "/dev/nvidia-uvm"
 	mostUnmanaged = 128 << 20
@@ -36,6 +40,9 @@ func (p Processes) inspect(read func(pid int) (mappings, error)) error {
 		}
 		if mapped[managedDevice] > mostUnmanaged {
 			return fmt.Errorf("process %d uses managed memory, which the driver cannot move", pid)
+		}
+		if mapped[ipcMarker] > 0 {
+			return fmt.Errorf("process %d shares GPU memory with other ranks through CUDA IPC, which the driver cannot move", pid)
 		}
 		for path := range mapped {
 			switch other := sharers[path]; {

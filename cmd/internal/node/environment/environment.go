@@ -133,7 +133,8 @@ func (n Node) Advice(g *rank.Group) (advice []string) {
 		return nil
 	}
 	if ranksShareGPUs(g) {
-		advice = append(advice, "ranks share a GPU, so NCCL will treat each as a host of its own and use sockets, which is slow")
+		advice = append(advice, "ranks share a GPU, so NCCL will treat each as a host of its own and use sockets, which is slow; "+
+			`among ranks that are all on one GPU, PyTorch's backend "muster" (Python package muster) needs no NCCL`)
 	}
 	given, final := Variables{}, n.Rank(g, 0)
 	if warning := n.adviseOnShare(final, g); warning != "" {

@@ -121,7 +121,7 @@ func TestOnlyTheFirstNodeAdvises(t *testing.T) {
 		t.Errorf("the second node says %q", advice)
 	}
 	g.Index = 0
-	if advice := node.Advice(g); len(advice) != 2 || !strings.Contains(advice[0], "share a GPU") || !strings.Contains(advice[1], "RANK is ignored") {
+	if advice := node.Advice(g); len(advice) != 2 || !strings.Contains(advice[0], `backend "muster"`) || !strings.Contains(advice[1], "RANK is ignored") {
 		t.Errorf("the first node says %q", advice)
 	}
 }

@@ -184,7 +184,7 @@ class ProcessGroup(dist.ProcessGroup):
             self._gpu.lane.run(torch.cuda.current_stream(self._gpu.gpu).synchronize, self._give_up)
         return self._host.submit(lambda comm: comm.run_packed(BARRIER_CALL, 0, timeout), [], opts.asyncOp)
 
-    # Messages. NCCL refuses two ranks on one GPU, so what a rank sends to itself goes through the host.
+    # Messages. Neither NCCL nor CUDA IPC joins two ranks of one process on one GPU, so what a rank sends to itself goes through the host.
 
     def send(self, tensors: list[Tensor], peer: int, tag: int = 0) -> Work:
         (tensor,) = tensors
