@@ -7,7 +7,7 @@ set -uo pipefail
 cd "$(dirname "$0")/.."
 source scripts/gpu-unpack.sh
 
-readonly parts=(cuda recovery suspend kernel-jobs heat fused nccl cpu-kernels shm buffers tcp torch tune)
+readonly parts=(cuda recovery suspend kernel-jobs heat fused nccl cpu-kernels shm buffers tcp torch shared-gpu tune)
 
 mpis=()
 if [ -f build/mpi.tar.xz ]; then
@@ -26,13 +26,17 @@ measure() {
     nccl) "$out/peers" -ranks 2 -sizes 16M nccl && "$out/peers" -ranks 1 -sizes 8,16M,256M nccl ;;
     cpu-kernels) (cd cuda/internal/compile && "$out/cuda-internal-compile.test" -test.run '^$' -test.bench . -test.benchtime 21x) ;;
     shm | buffers | tcp) "$out/peers" "${mpis[@]}" -ranks 8 "$1" ;;
-    torch) PYTHONPATH=$out/wheel measure_torch ;;
+    torch) with_wheel measure_torch ;;
+    shared-gpu) with_wheel python3 scripts/shared-gpu-bench.py ;;
     tune) (cd test && "$out/test.test" -test.v -test.timeout 15m -test.run TuningSpeedsUpPyTorch -tune) ;;
   esac
 }
 
+with_wheel() {
+  python3 -m zipfile -e "$MUSTER_TEST_WHEEL" "$out/wheel" && PYTHONPATH=$out/wheel "$@"
+}
+
 measure_torch() {
-  python3 -m zipfile -e "$MUSTER_TEST_WHEEL" "$out/wheel" || return
   for layout in "--local 1 --nproc-per-node 2" "--local 1 --nproc-per-node 8" "--local 8"; do
     CUDA_VISIBLE_DEVICES='' "$out/muster" run $layout -- python3 -m muster.torch.bench || return
   done
