@@ -9,6 +9,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/internal/testrig/gputest"
 )
@@ -77,5 +78,29 @@ func TestInspectRefusesAStoppedProcessAndPassesOneThatHasEnded(t *testing.T) {
 	_ = child.Wait()
 	if err := processes.Inspect(); err != nil {
 		t.Errorf("a process that has ended gives %v", err)
+	}
+}
+
+func TestInspectRefusesAProcessThatOutlivesItsMainThread(t *testing.T) {
+	program := filepath.Join(t.TempDir(), "headless")
+	compiler := exec.CommandContext(t.Context(), "cc", "-pthread", "-o", program, "-xc", "-")
+	compiler.Stdin = strings.NewReader(`#include <pthread.h>
+		#include <unistd.h>
+		void *stay(void *none) { sleep(100); return none; }
+		int main(void) { pthread_t other; pthread_create(&other, 0, stay, 0); pthread_exit(0); }`)
+	if output, err := compiler.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	child := exec.CommandContext(t.Context(), program)
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	defer func() { _, _ = child.Process.Kill(), child.Wait() }()
+	processes := Processes{PIDs: []int{child.Process.Pid}}
+	for deadline := time.Now().Add(10 * time.Second); stateOf(child.Process.Pid) != 'Z' && time.Now().Before(deadline); {
+		time.Sleep(time.Millisecond)
+	}
+	if err := processes.Inspect(); err == nil || !strings.Contains(err.Error(), "main thread has ended") || !MayUseGPU(processes.PIDs) {
+		t.Errorf("got %v", err)
 	}
 }

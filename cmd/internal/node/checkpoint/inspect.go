@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/muster-gpu/muster/cmd/internal/node/reaper"
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
@@ -71,6 +72,9 @@ type mappings map[string]uint64
 
 // readMappings finds none for a process that has ended.
 func readMappings(pid int) (mappings, error) {
+	if process, _ := reaper.Identify(pid); stateOf(pid) == 'Z' && process.Alive() { // /proc then shows no mappings
+		return nil, fmt.Errorf("the node cannot see what process %d does with its GPU, since its main thread has ended", pid)
+	}
 	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/maps", pid))
 	if err != nil && !hasEnded(pid) {
 		return nil, fmt.Errorf("the node cannot see what process %d does with its GPU: %w", pid, err)
