@@ -78,6 +78,8 @@ func TestMPIBehindWrappers(t *testing.T) {
 
 		own := []string{"[0] rank 0 of 2, 2 here, sum 3", "[0] rank 1 of 2, 2 here, sum 3"}
 		r.expectLines(r.muster("run", "-N", "2", "--", "sh", "-c", `[ $RANK = 1 ] || $0 -n 2 $1`, kit.launcher, program), own...)
+		// With some versions of libpmix, the line above holds only if that inherits its host's name.
+		r.muster("run", "-N", "2", "--", "sh", "-c", `host=$(uname -n); [ $PMIX_HOSTNAME = ${host%%.*} ]`)
 	})
 }
 

@@ -45,13 +45,22 @@ func configure() {
 }
 
 // Hostnames returns a name for each node. libpmix cuts a name at its first dot, and they must differ even so.
-func (j *Job) Hostnames() (names []string) {
+//
+// This node has its host's name, which only its own ranks see. An mpirun that one of them starts inherits that name, and
+// under another its ranks would not know that they share a host.
+func (j *Job) Hostnames() []string {
+	names := make([]string, len(j.Nodes))
+	host, _ := os.Hostname() // it cannot fail on Linux
+	names[j.Index], _, _ = strings.Cut(host, ".")
 	for index, node := range j.Nodes {
+		if index == j.Index {
+			continue
+		}
 		name, _, _ := strings.Cut(node.Name, ".")
 		for slices.Contains(names, name) {
 			name += "-" + strconv.Itoa(index)
 		}
-		names = append(names, name)
+		names[index] = name
 	}
 	return names
 }
