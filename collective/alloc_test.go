@@ -73,7 +73,7 @@ func TestSharedBuffersAreReducedDirectly(t *testing.T) {
 			return errors.New("a staged sum is in rank order too, so this test shows nothing")
 		}
 		// Each size makes the peers' heaps grow. The last is written past the cache.
-		for _, count := range []int{1 << 14, 1<<16 + 5, 8 << 20 / 4} {
+		for _, count := range []int{1 << 15, 1<<16 + 5, 8 << 20 / 4} {
 			dst, err := Alloc[float32](ctx, c, count+c.Rank())
 			if err != nil {
 				return err

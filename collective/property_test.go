@@ -170,7 +170,7 @@ func (t *trial) draw(kind string) {
 		return places[rank] != places[0]
 	})
 	staged := t.elem.IsFloat() && t.elem.Size() >= 4 && (t.op == Sum || t.op == Prod) || onGPU
-	inRing := kind == "allreduce" && !onGPU && size > 2 && t.count*t.elem.Size() >= size*8<<10
+	inRing := kind == "allreduce" && !onGPU && size > 2 && t.count*t.elem.Size() >= size*32<<10
 	sample := serial.Extreme
 	if strings.Contains(kind, "reduce") && staged && !ordered && (!oneNode || inRing) {
 		sample = exactValues

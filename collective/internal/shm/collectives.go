@@ -25,7 +25,7 @@ const (
 	coldBytes = 8 << 20
 
 	// A ring takes a step for each rank, so each step must carry at least this much.
-	ringFromBytes = 8 << 10
+	ringFromBytes = 32 << 10
 	// A rank posts a note for each rank of a ring, and needs as many again to run ahead.
 	maxRingRanks = noteCount / 2
 )
@@ -93,6 +93,9 @@ func (g *Group) reduceWhole(ctx context.Context, c *call.Call, dst, src []byte, 
 		g.post(c)
 	}
 	if root == Everyone || root == g.me {
+		if len(src) <= firstLineBytes {
+			g.prefetchNotes()
+		}
 		if err := g.receiveAll(ctx, c); err != nil {
 			return err
 		}

@@ -21,6 +21,8 @@ const (
 	noteCount   = 32
 	noteBytes   = 1024
 	inlineBytes = noteBytes - 8 - call.Size
+	// So much of a note's data is in the cache line of its state.
+	firstLineBytes = lineBytes/2 - 8 - call.Size
 
 	bufferCount = 4
 	bufferBytes = 512 << 10

@@ -90,6 +90,13 @@ func (g *Group) receive(ctx context.Context, c *call.Call, peer int) error {
 	return nil
 }
 
+// prefetchNotes asks for all notes of this step at once, so that they do not arrive one after another. That is slower for notes of several lines.
+func (g *Group) prefetchNotes() {
+	for peer := range g.outboxes {
+		cache.PrefetchToRead(&g.outboxes[peer].notes[g.step%noteCount].state)
+	}
+}
+
 func (g *Group) receiveAll(ctx context.Context, c *call.Call) error {
 	for peer := range g.outboxes {
 		if peer == g.me {
