@@ -118,10 +118,9 @@ func (l *Listing) addEntry(name string, child fs.DirEntry) error {
 
 // readSymlink makes an absolute link into the directory relative, so that it also works in a copy.
 func (l *Listing) readSymlink(name string) (string, error) {
-	link := filepath.Join(l.dir, name)
-	target, err := os.Readlink(link)
-	if err == nil && strings.HasPrefix(target, l.dir+"/") {
-		return filepath.Rel(filepath.Dir(link), target)
+	target, err := os.Readlink(filepath.Join(l.dir, name))
+	if relative, inside := relativeTarget(l.dir, name, target); inside {
+		return relative, nil
 	}
 	return target, err
 }

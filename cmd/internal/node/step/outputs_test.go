@@ -150,11 +150,7 @@ func TestOnlyWhatRanksChangedInTheirUploadIsKept(t *testing.T) {
 		must(t, os.Mkdir(filepath.Join(source, folder), 0o700))
 		write(t, filepath.Join(source, folder), "uploaded")
 	}
-	listing, err := tree.Scan(source, tree.Options{Limit: 1 << 20})
-	must(t, err)
-	g := h.attempt(0, "a")
-	g.Work.Command.Upload, err = listing.Pack(t.Context(), h.Store, nil)
-	must(t, err)
+	g := h.uploadOf(source)
 	h.run(g, func() {
 		in := func(path string) string { return filepath.Join(g.WorkDir(), path) }
 		wantFile(t, in("same"), "uploaded")
@@ -164,6 +160,44 @@ func TestOnlyWhatRanksChangedInTheirUploadIsKept(t *testing.T) {
 	})
 	if got := namesIn(h.fetch(wire.WorkDirParcel, "a")); got != "edited edited/file file" {
 		t.Errorf("kept %s", got)
+	}
+}
+
+// uploadOf stores a folder, as the upload of a new attempt.
+func (h *host) uploadOf(source string) *rank.Group {
+	listing, err := tree.Scan(source, tree.Options{Limit: 1 << 20})
+	must(h.t, err)
+	g := h.attempt(0, "a")
+	g.Work.Command.Upload, err = listing.Pack(h.t.Context(), h.Store, nil)
+	must(h.t, err)
+	return g
+}
+
+func TestAbsoluteLinksIntoARanksOwnFoldersAreKept(t *testing.T) {
+	h, alias := newHost(t), filepath.Join(t.TempDir(), "alias")
+	g := h.uploadOf(t.TempDir())
+	must(t, os.Symlink(filepath.Dir(g.Dir), alias)) // as when the data directory is behind a link
+	g.Dir = filepath.Join(alias, filepath.Base(g.Dir))
+	h.run(g, func() {
+		for _, dir := range []string{g.OutputDir(0), g.WorkDir()} {
+			resolved, err := filepath.EvalSymlinks(dir)
+			must(t, err)
+			must(t, os.Mkdir(dir+"/step", 0o700))
+			write(t, dir+"/step", "saved")
+			for name, target := range map[string]string{
+				"last": dir + "/step", "best": resolved + "/step/", "step/top": dir, "beside": dir + "2", "above": dir + "/step/top/..",
+			} {
+				must(t, os.Symlink(target, filepath.Join(dir, name)))
+			}
+		}
+	})
+	for _, dir := range []string{h.fetch(wire.OutputsParcel, "rank-0"), h.fetch(wire.WorkDirParcel, "a")} {
+		for _, path := range []string{"last", "best", "step/top/step"} {
+			wantFile(t, filepath.Join(dir, path), "saved")
+		}
+		if got := namesIn(dir); got != "best last step step/file step/top" {
+			t.Errorf("kept %s, and the log says %s", got, h.advice)
+		}
 	}
 }
 

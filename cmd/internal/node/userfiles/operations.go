@@ -63,6 +63,7 @@ func (q *request) perform(ctx context.Context, blobs blob.Store) (r result, err 
 	case move:
 		_ = os.Chmod(filepath.Dir(q.Path), 0o700)
 		_ = os.Chmod(q.Path, 0o700) // the rename says whether these mattered
+		tree.MakeLinksRelative(q.Path)
 		err = os.Rename(q.Path, q.Second)
 	case empty:
 		err = removeEntries(q.Path)

@@ -45,9 +45,9 @@ func Prune(owner *account.Account, dir, file string) error {
 	return err
 }
 
-// Move renames a folder, even one that is read-only.
+// Move renames a folder, even one that is read-only. Its links into itself go on working, also the absolute ones.
 func Move(owner *account.Account, from, to string) error {
-	_, err := doWithin(readTimeout, owner, &request{Operation: move, Path: from, Second: to})
+	_, err := doWithin(walkTimeout, owner, &request{Operation: move, Path: from, Second: to})
 	return err
 }
 
