@@ -33,8 +33,10 @@ type Listing struct {
 	size    int64
 }
 
-// Empty reports whether the directory holds nothing to send.
-func (l *Listing) Empty() bool { return len(l.entries) == 0 }
+// HasFiles reports whether the directory holds a file or a link, and not just folders.
+func (l *Listing) HasFiles() bool {
+	return slices.ContainsFunc(l.entries, func(e entry) bool { return !e.Mode.IsDir() })
+}
 
 // Scan lists dir. Past the limits it fails, naming the largest folders, without having read a file.
 func Scan(dir string, options Options) (*Listing, error) {

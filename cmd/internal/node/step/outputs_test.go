@@ -275,6 +275,16 @@ func TestAGangResumesFromWhatRank0LeftWhenAnotherNodeIsLost(t *testing.T) {
 	}
 }
 
+func TestAnAttemptThatMadeOnlyFoldersHidesNoCheckpoint(t *testing.T) {
+	h := newHost(t)
+	h.leave(h.attempt(0, "a"), "saved")
+	brief := h.attempt(1, "a")
+	h.run(brief, func() { must(t, os.MkdirAll(filepath.Join(brief.OutputDir(0), "run", "checkpoints"), 0o700)) })
+	g := h.attempt(2, "a")
+	h.run(g, func() { wantFile(t, filepath.Join(g.ResumeDir(), "rank-0"), "saved") })
+	h.awaitEmpty()
+}
+
 func withHeldOn(g *rank.Group, nodes ...string) *rank.Group {
 	g.HeldOn = nodes
 	return g

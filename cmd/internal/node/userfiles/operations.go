@@ -135,7 +135,8 @@ func treeIn(ctx context.Context, dir string) (r result, err error) {
 	for _, skipped := range listing.Skipped {
 		r.Skipped = append(r.Skipped, skipped.Error())
 	}
-	if listing.Empty() {
+	// Programs make their folders as they start. If those counted as outputs, they would hide an earlier attempt's checkpoint.
+	if !listing.HasFiles() {
 		return r, nil
 	}
 	sections, err := listing.Sections(ctx)

@@ -78,7 +78,7 @@ func Folders(ctx context.Context, owner *account.Account, dir string) (map[strin
 	return listed.Folders, err
 }
 
-// Tree reads a folder, and returns its blobs as tree.Listing.Sections does, or nil if it has nothing to send.
+// Tree reads a folder, and returns its blobs as tree.Listing.Sections does, or nil if it has no files.
 // skipped names what no tree can hold.
 func Tree(ctx context.Context, owner *account.Account, dir string) (sections []blob.Section, skipped []string, err error) {
 	listed, err := do(ctx, owner, nil, &request{Operation: listTree, Path: dir})
