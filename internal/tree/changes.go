@@ -18,6 +18,18 @@ type Stamp struct {
 	Size     int64       `json:"size"`
 	Modified int64       `json:"modified"`
 	Mode     fs.FileMode `json:"mode"`
+	// Changed is the inode's ctime, which no program can set. It shows a write after which Modified was put back, as by `cp -p`.
+	// It is 0 in the baseline of an older build.
+	Changed int64 `json:"changed"`
+}
+
+// matches reports whether the file at path is as it was when it was stamped.
+func (s Stamp) matches(path string) bool {
+	now, err := stampOf(path)
+	if s.Changed == 0 {
+		now.Changed = 0
+	}
+	return err == nil && now == s
 }
 
 func stampOf(path string) (Stamp, error) {
@@ -25,7 +37,8 @@ func stampOf(path string) (Stamp, error) {
 	if err != nil {
 		return Stamp{}, err
 	}
-	return Stamp{Inode: info.Sys().(*syscall.Stat_t).Ino, Size: info.Size(), Modified: info.ModTime().UnixNano(), Mode: info.Mode()}, nil
+	stat := info.Sys().(*syscall.Stat_t)
+	return Stamp{Inode: stat.Ino, Size: info.Size(), Modified: info.ModTime().UnixNano(), Mode: info.Mode(), Changed: stat.Ctim.Nano()}, nil
 }
 
 // TakeBaseline describes a directory that has just been unpacked. It dates
@@ -56,10 +69,8 @@ func (b Baseline) Prune(dir string) {
 			return fs.SkipDir
 		case entry.IsDir() && known:
 			folders = append(folders, path)
-		case known:
-			if now, _ := stampOf(path); now == old {
-				_ = os.Remove(path)
-			}
+		case known && old.matches(path):
+			_ = os.Remove(path)
 		}
 		return nil
 	})

@@ -163,6 +163,22 @@ func TestOnlyWhatRanksChangedInTheirUploadIsKept(t *testing.T) {
 	}
 }
 
+// All uploaded files have one date, so `cp -p` from one to another of its size leaves the date, size and inode as they were.
+func TestAnUploadedFileThatWasOverwrittenWithItsDateIsKept(t *testing.T) {
+	h, source := newHost(t), t.TempDir()
+	write(t, source, "lr=1")
+	g := h.uploadOf(source)
+	h.run(g, func() {
+		path := filepath.Join(g.WorkDir(), "file")
+		old, err := os.Stat(path)
+		must(t, err)
+		time.Sleep(20 * time.Millisecond) // a tick of the kernel's clock
+		write(t, g.WorkDir(), "lr=2")
+		must(t, os.Chtimes(path, time.Time{}, old.ModTime()))
+	})
+	wantFile(t, h.fetch(wire.WorkDirParcel, "a"), "lr=2")
+}
+
 // uploadOf stores a folder, as the upload of a new attempt.
 func (h *host) uploadOf(source string) *rank.Group {
 	listing, err := tree.Scan(source, tree.Options{Limit: 1 << 20})
