@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/muster-gpu/muster/internal/api"
+	"github.com/muster-gpu/muster/internal/lazy"
 	"github.com/muster-gpu/muster/internal/resolved"
 	"github.com/muster-gpu/muster/job"
 )
@@ -56,6 +57,9 @@ type RerunOptions struct {
 	Notify func(text string)
 }
 
+// descriptorPath matches the paths that stand for an open file of the process, and so mean another file in each command.
+var descriptorPath = lazy.Regexp(`^/dev/stdin$|^/(dev|proc/[^/]+)/fd/[0-9]+$`)
+
 // Rerun submits a job that has ended again, and returns the new one. The old job's variables were erased, so the new one
 // takes this process's as Submit would, with the same env files. Each variable of the old job's Env must have a value here.
 func (c *Client) Rerun(ctx context.Context, id string, options RerunOptions) (*job.Status, error) {
@@ -75,6 +79,8 @@ func (c *Client) Rerun(ctx context.Context, id string, options RerunOptions) (*j
 		if request.EnvFiles, err = absolutePaths(options.EnvFiles); err != nil {
 			return nil, err
 		}
+	} else if at := slices.IndexFunc(sources.Files, descriptorPath().MatchString); at >= 0 {
+		return nil, job.CodeInvalid.Errorf("job %s read its variables from %s, which was open only to the command that submitted it; give them again with --env-file", id, sources.Files[at])
 	}
 	passedOn := slices.DeleteFunc(sources.Names, func(name string) bool {
 		_, isSet := os.LookupEnv(name)

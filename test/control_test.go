@@ -138,3 +138,12 @@ func TestAPythonJobHasItsScriptsNameAndTraceback(t *testing.T) {
 		t.Errorf("got %s", text)
 	}
 }
+
+func TestRerunAsksAgainForVariablesThatCameFromStandardInput(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "a")
+	r.shell(`echo KEY=old | muster run --env-file /dev/stdin -- sh -c 'echo key $KEY'`)
+	r.fails(2, "give them again with --env-file", "rerun", "1")
+	r.shell("echo KEY=new | muster rerun 1 --env-file /dev/stdin")
+	r.expectLines(r.muster("logs", "-f", "2"), "key new")
+}
