@@ -79,6 +79,8 @@ func splitWords(line string) (words []string, _ error) {
 			quote = c
 		case quote != 0 && c == quote:
 			quote = 0
+		case c == '\\' && i+1 == len(line) && quote == 0:
+			return nil, errors.New("the line ends in a backslash; each line is one element, so put all its arguments on one line")
 		case c == '\\' && i+1 < len(line) && (quote == 0 || quote == '"' && strings.IndexByte("\"\\$`", line[i+1]) >= 0):
 			i++
 			word = append(word, line[i])

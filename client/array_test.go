@@ -16,6 +16,8 @@ func TestSplitWords(t *testing.T) {
 		`"\"\n" '\' $x *`:    {`"\n`, `\`, "$x", "*"},
 		"caf\xe9 it\\'s #no": {"caf\xe9", "it's", "#no"},
 		`it's`:               nil,
+		`--lr 0.1 \`:         nil,
+		`a\\`:                {`a\`},
 	} {
 		if got, err := splitWords(line); !slices.Equal(got, want) || (err != nil) != (want == nil) {
 			t.Errorf("%s: got %q, %v", line, got, err)
