@@ -84,9 +84,9 @@ func scriptOf(command []string, dir string) (name, path string) {
 	}
 	for i, name := range command {
 		if interpreter().MatchString(filepath.Base(name)) {
-			script := operand(command[i+1:])
-			if at := slices.Index(command, script); at > i && command[at-1] == "-c" {
-				return scriptOf(strings.Fields(script), dir)
+			script, isCode := operand(filepath.Base(name), command[i+1:])
+			if isCode {
+				return scriptOf(strings.FieldsFunc(script, endsWord), dir)
 			}
 			return script, inDir(script)
 		}
@@ -107,16 +107,30 @@ func scriptOf(command []string, dir string) (name, path string) {
 // SetNodes overrides the script's number of nodes, as a flag of sbatch does.
 func (s *Script) SetNodes(count int) { s.options["nodes"] = strconv.Itoa(count) }
 
-// operand returns the first of an interpreter's arguments that is no option.
-func operand(args []string) string {
-	for i, arg := range args {
-		isValue := i > 0 && strings.HasPrefix(args[i-1], "-") && strings.HasSuffix(args[i-1], "o") // as in -euo pipefail
-		if !strings.HasPrefix(arg, "-") && !isValue {
-			return arg
+// operand returns the first of an interpreter's arguments that is no option, and whether -c makes it code instead of a file's name.
+func operand(program string, args []string) (text string, isCode bool) {
+	takeValues := "oO" // as in -euo pipefail
+	if strings.HasPrefix(program, "python") {
+		takeValues = "WX"
+	}
+	for i := 0; i < len(args); i++ {
+		switch arg := args[i]; {
+		case strings.HasPrefix(arg, "--"):
+		case !strings.HasPrefix(arg, "-") && !strings.HasPrefix(arg, "+"):
+			return arg, isCode
+		default:
+			at := strings.IndexAny(arg, takeValues)
+			isCode = isCode || at < 0 && strings.Contains(arg, "c")
+			if at == len(arg)-1 {
+				i++
+			}
 		}
 	}
-	return ""
+	return "", false
 }
+
+// endsWord splits a shell's code well enough to find its first command.
+func endsWord(r rune) bool { return strings.ContainsRune(" \t\n\"';&|<>()", r) }
 
 // parse reads the options of the #SBATCH lines. Like sbatch, it stops at the first line that is neither empty nor a comment.
 func parse(script io.Reader) map[string]string {

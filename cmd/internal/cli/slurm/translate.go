@@ -75,8 +75,11 @@ func (t *translator) addShape() (ranks, gpus int) {
 		ranks = divideUp(tasks, t.Nodes)
 	}
 	allGPUs := t.count("gpus")
-	gpus = cmp.Or(t.count("gpus-per-node"), t.gres(), divideUp(allGPUs, t.Nodes))
-	if perTask := t.count("gpus-per-task"); perTask > 0 {
+	gpus = cmp.Or(t.count("gpus-per-node"), t.gpusIn("gres"), divideUp(allGPUs, t.Nodes))
+	if perSocket := t.count("gpus-per-socket"); perSocket > 0 {
+		gpus = cmp.Or(gpus, perSocket*max(t.count("sockets-per-node"), 1))
+	}
+	if perTask := cmp.Or(t.count("gpus-per-task"), t.gpusIn("tres-per-task")); perTask > 0 {
 		ranks = cmp.Or(ranks, gpus/perTask, 1)
 		gpus = ranks * perTask
 	}
@@ -104,13 +107,15 @@ func (t *translator) count(option string) int {
 	return int(number)
 }
 
-// gres counts the GPUs in a list such as gpu:a100:4,scratch:1.
-func (t *translator) gres() (gpus int) {
+// gpusIn counts the GPUs in an option's list, such as gpu:a100:4,scratch:1 or cpu=4,gres/gpu=2.
+func (t *translator) gpusIn(option string) (gpus int) {
 	onlyGPUs := true
-	for item := range strings.SplitSeq(t.left["gres"], ",") {
-		fields := strings.Split(strings.TrimPrefix(item, "gres/"), ":")
+	for item := range strings.SplitSeq(t.left[option], ",") {
+		fields := strings.Split(strings.NewReplacer("gres/", "", "gres:", "", "=", ":").Replace(item), ":")
 		number, err := strconv.ParseUint(fields[len(fields)-1], 10, 20)
 		switch {
+		case fields[0] == "shard" || fields[0] == "mps": // only Slurm's configuration says how large a part of a GPU that is
+			gpus, onlyGPUs = max(gpus, 1), false
 		case fields[0] != "gpu":
 			onlyGPUs = false
 		case err != nil:
@@ -120,7 +125,7 @@ func (t *translator) gres() (gpus int) {
 		}
 	}
 	if onlyGPUs {
-		delete(t.left, "gres")
+		delete(t.left, option)
 	}
 	return gpus
 }
