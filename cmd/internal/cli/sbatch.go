@@ -75,8 +75,12 @@ func (o *runOptions) checkSbatch(spec *job.Spec, command []string) error {
 	if len(command) > 0 {
 		line = slices.Concat(line, []string{"--"}, command)
 	}
-	message := fmt.Sprintf("the #SBATCH lines of %s ask for %s, and Muster goes by its flags alone. This means the same:\n\n  muster %s\n\n",
-		script.Name, strings.Join(lacking, " and "), shellLine(line))
+	likeness := "This means the same"
+	if asked.Rounded {
+		likeness = "It gives each node the same number of ranks and GPUs, so this is rounded up"
+	}
+	message := fmt.Sprintf("the #SBATCH lines of %s ask for %s, and Muster goes by its flags alone. %s:\n\n  muster %s\n\n",
+		script.Name, strings.Join(lacking, " and "), likeness, shellLine(line))
 	if len(asked.Omitted) > 0 {
 		message += "It leaves out " + strings.Join(asked.Omitted, ", ") + ". "
 	}

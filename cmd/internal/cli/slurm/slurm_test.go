@@ -32,6 +32,11 @@ func TestDirectivesBecomeSettings(t *testing.T) {
 			t.Errorf("%s: got %s", lines, got)
 		}
 	}
+	for line, want := range map[string]bool{"-N 2 -n 3": true, "-N 2 -G 3": true, "-N 2 -n 4 -G 2": false, "-n 3": false} {
+		if got := (&Script{options: parse(strings.NewReader("#SBATCH " + line))}).Translate().Rounded; got != want {
+			t.Errorf("%s: rounded is %v", line, got)
+		}
+	}
 	if got := indexes("0-9:4,20-21%2"); got != "0,4,8,20-21%2" {
 		t.Errorf("got %s", got)
 	}

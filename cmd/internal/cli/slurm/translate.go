@@ -18,6 +18,7 @@ type Setting struct{ Key, Value string }
 type Translation struct {
 	Settings []Setting
 	Omitted  []string // the options for which there is no setting, as in --partition
+	Rounded  bool     // the tasks or GPUs do not divide among the nodes, so the settings ask for more
 
 	// These are what the lines ask for, even where there is no setting for it.
 	Nodes       int // at least
@@ -75,6 +76,7 @@ func (t *translator) addShape() (ranks, gpus int) {
 		ranks = divideUp(tasks, t.Nodes)
 	}
 	allGPUs := t.count("gpus")
+	t.Rounded = tasks%t.Nodes != 0 || allGPUs%t.Nodes != 0
 	gpus = cmp.Or(t.count("gpus-per-node"), t.gpusIn("gres"), divideUp(allGPUs, t.Nodes))
 	if perSocket := t.count("gpus-per-socket"); perSocket > 0 {
 		gpus = cmp.Or(gpus, perSocket*max(t.count("sockets-per-node"), 1))
