@@ -15,7 +15,8 @@ import (
 // Variable describes a __device__ or __constant__ variable of a module.
 type Variable struct {
 	// Name is as in the source, such as "rate" or "ns::table". For a
-	// static variable inside a function, it is like "k(int*)::calls".
+	// static variable inside a function, it is like "k(int*)::calls",
+	// and a second one of that name is "k(int*)::calls#2".
 	Name string
 	// Size is the bytes of the whole variable.
 	Size int

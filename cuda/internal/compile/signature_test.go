@@ -140,6 +140,23 @@ func TestVariablesAndLayouts(t *testing.T) {
 	})
 }
 
+// A variable that is missed, or that has another's name, is left out of checkpoints.
+func TestEveryVariableHasANameOfItsOwn(t *testing.T) {
+	source := compile.Source{Text: `#define COUNT(n) { static int n; *out += n++; }
+		namespace cuda { __device__ int count; }
+		namespace nv { __device__ int count; }
+		__global__ void k(int *out) { COUNT(n) COUNT(n) COUNT(n) COUNT(n_0) COUNT(n_0) *out += cuda::count++ + nv::count++; }`}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		var got []string
+		for _, v := range must(build(source))(t).Variables {
+			got = append(got, strings.TrimPrefix(v.Name, "k(int*)::"))
+		}
+		if want := strings.Fields("cuda::count n n#2 n#3 n_0 n_0#2 nv::count"); !slices.Equal(got, want) {
+			t.Errorf("got %q, want %q", got, want)
+		}
+	})
+}
+
 // With the fields before such a member alone, a launch would pass zeros for the rest in silence.
 func TestAStructThatOnlyStartsWithNumbersHasNoFields(t *testing.T) {
 	rests := []string{"float *p; int after;", "void *p[2];", "struct { const char *p; } inner;", "void (*f)();", "half2 h;", "Built b;", "struct {} none; int m;"}

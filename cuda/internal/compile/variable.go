@@ -2,6 +2,7 @@ package compile
 
 import (
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/muster-gpu/muster/internal/lazy"
@@ -21,18 +22,32 @@ var (
 	privateScope = lazy.Regexp(`_INTERNAL_\w+::`)
 	// notTheUsers matches what the compiler makes for itself, and the constants of the toolkit's
 	// headers. NVRTC emits each of those as a variable, and one header can have a thousand.
-	notTheUsers = lazy.Regexp(`^([$.]|__(muster|unnamed|nv|cuda|const)|(cuda|cooperative_groups|nv|nvcuda|cub|thrust|std)::|` +
-		`(vtable|VTT|construction vtable|guard variable) for )`)
+	// A source may have a namespace cuda or nv of its own, so only the toolkit's parts of those are listed.
+	notTheUsers = lazy.Regexp(`^([$.]|__(muster|unnamed|nv|cuda|const)|(cooperative_groups|nvcuda|cub|thrust|std)::|` +
+		`cuda::(std::|ptx::|__)|nv::target::|(vtable|VTT|construction vtable|guard variable) for )`)
+	// discriminator matches the suffix that tells apart a function's static variables of one name.
+	discriminator = lazy.Regexp(`^(_ZZ.*?)(?:_(\d)|__(\d+)_)$`)
 )
 
 // AppendVariable adds the variable with a symbol to a list, unless it is not one that the source declared.
 func AppendVariable(variables []Variable, symbol string, size int) []Variable {
-	name := privateScope().ReplaceAllString(spell(symbol), "")
+	name := variableName(symbol)
 	if size == 0 || notTheUsers().MatchString(name) {
 		return variables
 	}
 	i, _ := slices.BinarySearchFunc(variables, name, func(v Variable, name string) int { return strings.Compare(v.Name, name) })
 	return slices.Insert(variables, i, Variable{Name: name, Symbol: symbol, Size: size})
+}
+
+// variableName demangles a symbol. Variables are found by name, so where a function has
+// several static ones called n, the second is "f()::n#2", which demangling alone would not show.
+func variableName(symbol string) string {
+	name := spell(symbol)
+	if match := discriminator().FindStringSubmatch(symbol); match != nil && spell(match[1]) == name {
+		index, _ := strconv.Atoi(match[2] + match[3])
+		name += "#" + strconv.Itoa(index+2)
+	}
+	return privateScope().ReplaceAllString(name, "")
 }
 
 // local reports whether the variable is a static one inside a function, which no C++ outside it can name.

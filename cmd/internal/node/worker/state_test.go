@@ -110,6 +110,12 @@ func TestEachRankResumesWithItsOwnState(t *testing.T) {
 		checkpoint = r.start(path, shape{}).expect(want).checkpoints[0]
 		r.start(path, shape{ranks: 3, checkpoint: checkpoint}).expect(want).expectNote(job.NoteStartedOver, "the job now has 3")
 
+		// Two static variables of one function have the same name.
+		path = r.writeState(arrays, "{repeat: 4, checkpoint_every: 2, steps: [{kernel: count_twice, threads: 1, args: [seen]}]}", "seen: seen.csv")
+		want = map[string]string{"seen.csv": "408\n"}
+		checkpoint = r.start(path, shape{}).expect(want).checkpoints[0]
+		r.start(path, shape{checkpoint: checkpoint}).expect(want)
+
 		path = r.writeState(arrays, "{repeat: 2, checkpoint_every: 1, steps: [{kernel: keep, threads: 1, args: [seen]}]}", "")
 		checkpoint = r.start(path, shape{}).expect(nil).checkpoints[0]
 		r.start(path, shape{checkpoint: checkpoint}).expect(nil).expectNote(job.NoteStartedOver, "may hold an address")

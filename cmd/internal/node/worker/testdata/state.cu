@@ -48,3 +48,8 @@ __global__ void shift_down(const float *from, float *to, long long rows) {
 }
 
 __global__ void pointers(float4 *, Mixed *, short *, float **) {}
+
+__global__ void count_twice(int *seen) {
+  { static int n; *seen = 100 * ++n; }
+  { static int n; *seen += n += 2; }
+}
