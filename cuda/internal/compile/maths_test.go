@@ -124,3 +124,17 @@ func TestMaths(t *testing.T) {
 		})
 	}
 }
+
+// A call that only CPUs took would fail on a GPU, and one that took another precision would give another result.
+func TestBothCompilersPickTheSameOverloads(t *testing.T) {
+	source := compile.Source{Text: `#include <cmath>
+		#include <cuda_fp16.h>
+		template <class T> __device__ char hypot(T, T) { return 0; }
+		__global__ void k(double *out, float x, int n, size_t wide) {
+			static_assert(sizeof(sqrt(n)) == 8 && sizeof(std::log2(wide)) == 8 && sizeof(pow(n, n)) == 8 && sizeof(fmax(x, 0.5)) == 8);
+			static_assert(sizeof(pow(x, 2.0)) == 8 && sizeof(pow(x, wide)) == 8 && sizeof(pow(*out, n)) == 8);
+			static_assert(sizeof(pow(x, n)) == 4 && sizeof(pow(2, x)) == 4 && sizeof(fmod(n, x)) == 4 && sizeof(fmin(x, 0)) == 4);
+			static_assert(sizeof(hypot(n, n)) == 1);
+			*out = sqrt(n) + pow(x, 2.0) + pow(x, wide) + pow(*out, wide) + pow(n, n) + lround(n) + j0(n); }`}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) { must(build(source))(t) })
+}

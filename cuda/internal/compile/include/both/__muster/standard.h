@@ -69,6 +69,40 @@ typedef unsigned short ushort;
 #define CUDART_NAN ((double)NAN)
 #define CUDART_NAN_F NAN
 
+// NVRTC has each function of <cmath> for float and for double, and finds sqrt(n) or pow(x, 2.0) with a float x ambiguous.
+// Such calls become calls of doubles, as under nvcc. The templates are variadic so that any other template is preferred.
+namespace __muster {
+enum { is_integer = 1, is_float = 2, is_double = 4, is_other = 8 };
+template <class T, class = void> struct number_kind { enum { value = is_other }; };
+template <class T> struct number_kind<T, decltype(void(T() % 1))> { enum { value = __is_class(T) ? is_other : is_integer }; };
+template <> struct number_kind<float> { enum { value = is_float }; };
+template <> struct number_kind<double> { enum { value = is_double }; };
+
+template <int Kinds> struct promoted {};
+template <> struct promoted<is_integer> { using type = double; };
+template <> struct promoted<is_float | is_double> { using type = double; };
+template <class... T> struct kinds { enum { value = 0 }; };
+template <class T, class... Rest> struct kinds<T, Rest...> { enum { value = (int)number_kind<T>::value | (int)kinds<Rest...>::value }; };
+
+// An exponent that is not promoted to int fits pow(x, int) no better than pow(x, float).
+template <class N> struct wide_exponent : promoted<number_kind<N>::value> {};
+template <> struct wide_exponent<int> {};
+}
+
+#define __MUSTER_PROMOTING(R, name) \
+  template <class... T, class D = typename __muster::promoted<__muster::kinds<T...>::value>::type> inline R name(T... x) { return name((D)x...); }
+#define __MUSTER_REAL(a, b, c) __MUSTER_PROMOTING(double, a) __MUSTER_PROMOTING(double, b) __MUSTER_PROMOTING(double, c)
+
+__MUSTER_REAL(sqrt, cbrt, fabs) __MUSTER_REAL(exp, exp2, exp10) __MUSTER_REAL(log, log2, log10) __MUSTER_REAL(expm1, log1p, logb)
+__MUSTER_REAL(sin, cos, tan) __MUSTER_REAL(asin, acos, atan) __MUSTER_REAL(sinh, cosh, tanh) __MUSTER_REAL(asinh, acosh, atanh)
+__MUSTER_REAL(erf, erfc, tgamma) __MUSTER_REAL(lgamma, j0, j1) __MUSTER_REAL(y0, y1, pow) __MUSTER_REAL(floor, ceil, trunc)
+__MUSTER_REAL(round, rint, nearbyint) __MUSTER_REAL(atan2, hypot, fmod) __MUSTER_REAL(remainder, copysign, nextafter) __MUSTER_REAL(fdim, fmin, fmax)
+__MUSTER_PROMOTING(int, ilogb) __MUSTER_PROMOTING(long, lrint) __MUSTER_PROMOTING(long, lround)
+__MUSTER_PROMOTING(long long, llrint) __MUSTER_PROMOTING(long long, llround)
+
+template <class N, class D = typename __muster::wide_exponent<decltype(+N())>::type> inline D pow(double x, N n) { return pow(x, (D)n); }
+template <class N, class D = typename __muster::wide_exponent<decltype(+N())>::type> inline D pow(float x, N n) { return pow((D)x, (D)n); }
+
 namespace std {
 using ::size_t;
 using ::abs; using ::fabs; using ::fmin; using ::fmax; using ::fmod; using ::fma; using ::copysign;

@@ -1,22 +1,16 @@
 // CUDA's maths library, on top of the host's.
 #pragma once
 
-namespace __muster {
-// Mixed or integer arguments make a call one of doubles, as <cmath> has it.
-template <class... T> using as_double = decltype((0.0 + ... + T()));
-}
-
+// These are the overloads that NVRTC has. Those for integers and mixed precisions are in standard.h.
 #define __MUSTER_MATH_1(R, Rf, name)                                                \
   extern "C" R name(double) noexcept;                                               \
   extern "C" Rf name##f(float) noexcept;                                            \
-  inline Rf name(float x) { return name##f(x); }                                    \
-  template <class T, class = __muster::as_double<T>> inline R name(T x) { return name((double)x); }
+  inline Rf name(float x) { return name##f(x); }
 #define __MUSTER_UNARY(name) __MUSTER_MATH_1(double, float, name)
 #define __MUSTER_BINARY(name)                                                       \
   extern "C" double name(double, double) noexcept;                                  \
   extern "C" float name##f(float, float) noexcept;                                  \
-  inline float name(float x, float y) { return name##f(x, y); }                     \
-  template <class T, class U> inline __muster::as_double<T, U> name(T x, U y) { return name((double)x, (double)y); }
+  inline float name(float x, float y) { return name##f(x, y); }
 #define __MUSTER_WITH(name, Second, SecondF)                                        \
   extern "C" double name(double, Second) noexcept;                                  \
   extern "C" float name##f(float, SecondF) noexcept;                                \
@@ -50,6 +44,7 @@ long long llabs(long long) noexcept;
 inline float fma(float x, float y, float z) { return fmaf(x, y, z); }
 inline void sincos(float x, float *sine, float *cosine) { sincosf(x, sine, cosine); }
 inline float pow(float x, int n) { return powf(x, n); }
+inline double pow(double x, int n) { return pow(x, (double)n); }
 inline long abs(long x) { return labs(x); }
 inline long long abs(long long x) { return llabs(x); }
 
@@ -135,7 +130,7 @@ __MUSTER_MIN_MAX_PAIR(float, double)
 #define __MUSTER_FLOAT_EXTREME(name)                                       \
   inline float f##name##f(float x, float y) { return name(x, y); }         \
   inline float f##name(float x, float y) { return name(x, y); }            \
-  template <class T, class U> inline __muster::as_double<T, U> f##name(T x, U y) { return name((double)x, (double)y); }
+  inline double f##name(double x, double y) { return name(x, y); }
 
 __MUSTER_FLOAT_EXTREME(min)
 __MUSTER_FLOAT_EXTREME(max)
