@@ -17,9 +17,11 @@ import (
 type Layout struct {
 	// Size is the type's bytes, padding included.
 	Size int
+	// Align is the multiple of bytes at which a value must lie, or 0 if that is not known.
+	Align int
 	// Fields lists the numbers in the order of their declaration, with nested structs and arrays
 	// flattened. It is nil if the type is not known, as in PTX, or if it is or holds a pointer,
-	// a bit-field or a class with a constructor, or holds over 1,024 numbers.
+	// a bit-field or a class with a constructor or destructor, or holds over 1,024 numbers.
 	Fields []Field
 	// Pointer says that the type is itself a pointer.
 	Pointer bool

@@ -89,6 +89,9 @@ func (b gpuBuild) pass(ctx context.Context, t *tree, appendix string, cubin bool
 		target = fmt.Sprintf("--gpu-architecture=sm_%d", b.arch)
 	}
 	macros, rest := t.source.deferMacros()
+	if appendix != "" { // NVRTC refuses decltype of a __managed__ variable, and the code of this pass is never run.
+		macros += "#undef __managed__\n#define __managed__ __device__\n"
+	}
 	prelude, defines := filepath.Join(t.builtin, "__muster", "prelude.h"), filepath.Join(t.builtin, "__muster", "options.h")
 	if err := writeFile(defines, "#line 1 \"options\"\n"+macros); err != nil {
 		return nvrtcOutput{}, fmt.Errorf("compile %s: %w", t.source.name(), err)

@@ -9,6 +9,7 @@ import (
 	"github.com/ianlancetaylor/demangle"
 
 	"github.com/muster-gpu/muster/dtype"
+	"github.com/muster-gpu/muster/internal/lazy"
 )
 
 // Kernel describes one __global__ function.
@@ -91,10 +92,13 @@ func nameKernels(kernels []Kernel) {
 	slices.SortFunc(kernels, func(a, b Kernel) int { return strings.Compare(a.Name, b.Name) })
 }
 
+// restrictKeyword matches the demangler's spelling of __restrict__, which is C's.
+var restrictKeyword = lazy.Regexp(`\* restrict\b`)
+
 // address returns a C++ expression for the kernel, which picks it from among any overloads.
 func (k Kernel) address() string {
 	if list := parameterList(k.Symbol); list != "" {
-		return fmt.Sprintf("static_cast<void (*)%s>(&::%s)", list, KernelName(k.Symbol))
+		return fmt.Sprintf("static_cast<void (*)%s>(&::%s)", restrictKeyword().ReplaceAllString(list, "* __restrict__"), KernelName(k.Symbol))
 	}
 	return fmt.Sprintf("__muster::kernel(&::%s)", k.Symbol)
 }

@@ -178,6 +178,26 @@ func TestAStructThatOnlyStartsWithNumbersHasNoFields(t *testing.T) {
 	})
 }
 
+func TestBothCompilersDescribeTypesAlike(t *testing.T) {
+	source := compile.Source{Text: `enum Plain { a, b };
+		enum Fixed : unsigned { c };
+		enum class Scoped : unsigned { d };
+		struct Ending { int n; __device__ ~Ending() {} };
+		__device__ __managed__ float managed;
+		__managed__ Plain mode;
+		__global__ void k(Plain *, Fixed, Scoped, Ending *, float *__restrict__ *) {}`}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		image := must(build(source))(t)
+		got := fmt.Sprint(image.Kernels[0].Params)
+		for _, v := range image.Variables {
+			got += fmt.Sprint(" ", v.Name, v.Layout.Fields)
+		}
+		if want := "[int32* uint32 uint32 void* void*] managed[{0 9}] mode[{0 3}]"; got != want {
+			t.Errorf("got %s, want %s", got, want)
+		}
+	})
+}
+
 func TestNarrowFloatSignatures(t *testing.T) {
 	source := compile.Source{Text: `#include <cuda_fp8.h>
 		__global__ void k(half *a, const __nv_bfloat16 *b, __nv_fp8_e4m3 *c, __nv_fp8_e5m2 *d, half2 *e, __half f) {}`}

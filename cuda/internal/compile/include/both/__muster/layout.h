@@ -53,8 +53,10 @@ template <class T, int Low, int High> constexpr int markers() {
 }
 
 // field_count is 0 unless T is a struct of nothing but numbers, and of at most 1,024.
+// A sample with a destructor would need code to run at the start, for which a source is refused.
 template <class T> constexpr int field_count() {
   if constexpr (!__is_class(T) || code<T>::value != 0 || alignof(T) > 64) return 0;
+  else if constexpr (!__has_trivial_destructor(T)) return 0;
   else {
     constexpr int count = markers<T, 0, (sizeof(T) < 1024 ? sizeof(T) : 1024)>();
     return accepts<T, anything, typename repeat<count>::type>::value ? 0 : count;
@@ -64,6 +66,7 @@ template <class T> constexpr int field_count() {
 // bare is the type of one element, without qualifiers. Its flags are 1 for const, and 2 for a pointer.
 template <class T> struct bare { using type = T; enum { flags = 0 }; };
 template <class T> struct bare<T *> { using type = T *; enum { flags = 2 }; };
+template <class T> struct bare<T *__restrict__> : bare<T *> {};
 template <class T> struct bare<const T> : bare<T> { enum { flags = bare<T>::flags | 1 }; };
 template <class T> struct bare<volatile T> : bare<T> {};
 template <class T> struct bare<const volatile T> : bare<const T> {};

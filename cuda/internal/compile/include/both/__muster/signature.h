@@ -20,7 +20,11 @@ template <int Dtype, bool Number, int Align = 0> struct known {
   static constexpr bool number = Number;
 };
 template <class T, bool = __is_enum(T)> struct element : known<0, false> {};
-template <class T> struct element<T, true> : element<__underlying_type(T)> {};
+
+// GCC keeps a plain enum with no negative value in an unsigned, and NVRTC in an int. Only such an enum is promoted from unsigned to int.
+template <class T, class Underlying = __underlying_type(T), class Promoted = int> struct stored_as { using type = Underlying; };
+template <class T> struct stored_as<T, unsigned, decltype(+T())> { using type = int; };
+template <class T> struct element<T, true> : element<typename stored_as<T>::type> {};
 template <class T, size_t N> struct element<T[N], false> : element<T> {};
 
 #define __MUSTER_NUMBER(T, dtype) template <> struct element<T> : known<dtype, true> {};
