@@ -36,7 +36,7 @@ type Field struct {
 }
 
 func newLayout(l compile.Layout) Layout {
-	layout := Layout{Size: l.Size, Pointer: l.Pointer}
+	layout := Layout{Size: l.Size, Align: l.Align, Pointer: l.Pointer}
 	for _, f := range l.Fields {
 		field := Field{Offset: f.Offset, Size: f.Code.Size(), code: f.Code}
 		if f.Code == compile.Bool {
@@ -55,7 +55,7 @@ func (k *Kernel) Layout(param int) Layout {
 	case k.unset() || param < 0 || param >= len(k.function.Params):
 		return Layout{}
 	case k.function.Params[param].Kind == compile.Pointer:
-		return Layout{Size: pointerSize, Pointer: true}
+		return Layout{Size: pointerSize, Align: pointerSize, Pointer: true}
 	case param >= len(k.function.Layouts):
 		return Layout{Size: k.function.Params[param].Size}
 	}

@@ -9,7 +9,7 @@ import (
 
 // Layout says where the numbers of a value lie.
 type Layout struct {
-	Size int
+	Size, Align int
 	// Fields lists the numbers in the order of their declaration. It is nil unless the type holds nothing else.
 	Fields  []Field
 	Pointer bool // the type is itself a pointer
@@ -55,12 +55,12 @@ func readLayouts(table []byte) []record {
 	var records []record
 	for len(table) > headerSize { // The last header only keeps the table from being empty.
 		word := func(i int) int { return int(binary.LittleEndian.Uint32(table[4*i:])) }
-		size, flags, lanes, count := word(0), word(1), Code(word(2)), word(3)
+		size, flags, lanes, count, align := word(0), word(1), Code(word(2)), word(3), word(4)
 		table = table[headerSize:]
 		if flags&sizeless != 0 {
-			size = 0
+			size, align = 0, 0
 		}
-		r := record{Layout{Size: size, Pointer: flags&pointer != 0}, flags&constant != 0}
+		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0}, flags&constant != 0}
 		for offset := 0; lanes.Size() > 0 && offset < size; offset += lanes.Size() {
 			r.Fields = append(r.Fields, Field{offset, lanes})
 		}

@@ -131,6 +131,35 @@ func (r *rig) asFormat1(checkpoint blob.Digest) blob.Digest {
 	return old
 }
 
+func TestArraysMustSuitTheStructsThatReadThem(t *testing.T) {
+	const source = `struct Built { float x, y, z; __device__ Built() {} };
+struct Plain { float x, y, z; };
+struct __align__(16) Padded { float x, y, z; };
+__constant__ Built built[8];
+__constant__ short shorts[12];
+template <class T> __global__ void second(const T *in, float *out) { *out = in[1].y; }
+__global__ void first(const short *in, float *out) { *out = *in; }`
+	onEachDevice(t, 1, func(r *rig) {
+		start := func(array, step string) *attempt {
+			text := fmt.Sprintf("kernels: k.cu\ndevice: cpu\narrays: {in: {%s}, out: {shape: 1, dtype: float32}}\nsteps: [%s]\noutputs: {out: out.csv}", array, step)
+			return r.start(r.write(text, "k.cu", source, "t.csv", "a,b,c\n1,2,3\n4,5,6\n7,8,9\n1,2,3\n"), shape{})
+		}
+		launch := func(kernel string) string { return "{kernel: " + kernel + ", threads: 1, args: [in, out]}" }
+		const table = "file: t.csv, dtype: "
+		start(table+"float32", launch("second<Built>")).expect(map[string]string{"out.csv": "5\n"})
+		start(table+"float32", launch("second<Plain>")).expect(map[string]string{"out.csv": "5\n"})
+		start("shape: [2, 4], fill: 7, dtype: float32", launch("second<Padded>")).expect(map[string]string{"out.csv": "7\n"})
+		start("shape: 2, fill: 1, dtype: uint8", launch("first")).expect(map[string]string{"out.csv": "257\n"})
+
+		start(table+"float64", launch("second<Built>")).fail("holds no number of over 4 bytes")
+		start(table+"float64", "{symbols: {built: in}}").fail("holds no number of over 4 bytes")
+		start("shape: [8, 3], dtype: uint8", launch("second<Plain>")).fail("in is uint8, but the parameter is a pointer to {float32")
+		start(table+"float32", launch("second<Padded>")).fail("which is padded to 16")
+		start(table+"uint8", launch("first")).fail("in is uint8, but the parameter is a pointer to {int16}")
+		start(table+"uint8", "{symbols: {shorts: in}}").fail("in is uint8, but the variable is made of {int16}")
+	})
+}
+
 func TestValuesAndSymbols(t *testing.T) {
 	const arrays = "out: {shape: 3, dtype: float64}, two: {shape: 2, dtype: float32, fill: 20}"
 	onEachDevice(t, 1, func(r *rig) {

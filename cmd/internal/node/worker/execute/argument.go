@@ -52,11 +52,6 @@ func (p parameter) match(arg plan.Arg) error {
 }
 
 func (p parameter) matchArray(a *plan.Array) error {
-	// A short has no dtype, and is often how a kernel takes the bits of a 16-bit float.
-	holdsType := func(f cuda.Field) bool { return f.Type == a.Type || f.Type == 0 && f.Size == a.Type.Size() }
-	unlikeFirst := func(f cuda.Field) bool {
-		return f.Type != p.pointee.Fields[0].Type || f.Size != p.pointee.Fields[0].Size
-	}
 	switch {
 	case p.pointee.Pointer:
 		return fmt.Errorf("the parameter points to pointers, which %s cannot hold; take a plain pointer, and work out each row's place", a.Name)
@@ -64,15 +59,46 @@ func (p parameter) matchArray(a *plan.Array) error {
 		return fmt.Errorf("%s is %v, but the parameter is %v; change its dtype or the kernel", a.Name, a.Type, p)
 	case p.Type == 0 && a.Widened: // A short* has no type here, and would read halves of elements.
 		return fmt.Errorf("the 16-bit integers of %s are read as %v, which a short* cannot take; use a 32-bit pointer, and set dtype: %[2]v", a.Name, a.Type)
-	case a.Table && slices.ContainsFunc(p.pointee.Fields, unlikeFirst):
-		return fmt.Errorf("%s is a table whose numbers are all read as %v, but the parameter is %v; give the struct's fields that one type, or read each type's columns as an array of its own",
-			a.Name, a.Type, p)
 	case a.Type == 0 || a.Shape == nil: // Its file is on the nodes, which check it again.
 		return nil
-	case p.Type == 0 && p.pointee.Fields != nil && a.Type != dtype.Uint8 && !slices.ContainsFunc(p.pointee.Fields, holdsType):
-		return fmt.Errorf("%s is %v, but the parameter is %v; change its dtype or the kernel", a.Name, a.Type, p)
+	}
+	if err := checkReadableAs(a, p.pointee, "the parameter is "+p.String()); err != nil {
+		return err
 	}
 	return checkUncut(a, int64(p.pointee.Size))
+}
+
+// checkReadableAs refuses an array whose bytes would give other numbers when they are read as elements
+// with a layout. The error quotes reader, which says what reads them.
+func checkReadableAs(a *plan.Array, layout cuda.Layout, reader string) error {
+	if layout.Fields == nil {
+		// The members are not known, but none of them can be wider than the struct's alignment.
+		if layout.Align != 0 && a.Type.Size() > layout.Align {
+			return fmt.Errorf("%s is %v, but the kernel's type holds no number of over %d bytes; change its dtype or the kernel", a.Name, a.Type, layout.Align)
+		}
+		return nil
+	}
+	// A short has no dtype, and is often how a kernel takes the bits of a 16-bit float.
+	holdsType := func(f cuda.Field) bool { return f.Type == a.Type || f.Type == 0 && f.Size == a.Type.Size() }
+	first := layout.Fields[0]
+	mixed := slices.ContainsFunc(layout.Fields, func(f cuda.Field) bool { return f.Type != first.Type || f.Size != first.Size })
+	numberBytes := int64(first.Size * len(layout.Fields))
+	padded := numberBytes != int64(layout.Size)
+	// Bytes stand in only for what no dtype describes, and the cells of a table are never bytes.
+	asBytes := a.Type == dtype.Uint8 && !a.Table && (mixed || padded || first.Type == 0)
+	switch {
+	case asBytes:
+		return nil
+	case a.Table && mixed:
+		return fmt.Errorf("%s is a table whose numbers are all read as %v, but %s; give the struct's fields that one type, or read each type's columns as an array of its own",
+			a.Name, a.Type, reader)
+	case !slices.ContainsFunc(layout.Fields, holdsType):
+		return fmt.Errorf("%s is %v, but %s; change its dtype or the kernel", a.Name, a.Type, reader)
+	case !mixed && padded && len(a.Shape) > 1 && a.RowBytes() == numberBytes:
+		return fmt.Errorf("a row of %s has %d bytes, but %s, which is padded to %d; add columns for the padding, or drop the struct's alignment",
+			a.Name, numberBytes, reader, layout.Size)
+	}
+	return nil
 }
 
 // checkUncut refuses an array that would end, or be split, in the middle of a vector or a struct of the given size.

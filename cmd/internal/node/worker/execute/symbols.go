@@ -68,7 +68,7 @@ func (s *symbol) match() error {
 	case a.Bytes() > int64(v.Size):
 		return fmt.Errorf("%s has %d bytes, but the variable has only %d", a.Name, a.Bytes(), v.Size)
 	}
-	return nil
+	return checkReadableAs(a, v.Layout, "the variable is made of "+v.Layout.String())
 }
 
 func (s *symbol) pack(eval evaluator) ([]byte, error) {

@@ -77,10 +77,10 @@ template <class T, size_t N> struct innermost<T[N]> : innermost<T> {};
 // A record is a header of 64 bytes. For a struct, a marked sample follows, up to the next multiple of 64.
 template <class T, int Flags, class = typename repeat<field_count<T>()>::type> struct record;
 template <class T, int Flags> struct alignas(64) record<T, Flags, series<>> {
-  unsigned header[16] = {sizeof(T), Flags, code<T>::value, 0};
+  unsigned header[16] = {sizeof(T), Flags, code<T>::value, 0, alignof(T)};
 };
 template <class T, int Flags, int... I> struct alignas(64) record<T, Flags, series<I...>> {
-  unsigned header[16] = {sizeof(T), Flags, 0, sizeof...(I)};
+  unsigned header[16] = {sizeof(T), Flags, 0, sizeof...(I), alignof(T)};
   holder<T> sample = {(void(I), marker{})...};
 };
 
