@@ -71,6 +71,10 @@ func (g *Group) perform(task *Task) error {
 			return err
 		}
 	}
+	// The lock and the driver may have waited for other work for longer than a lender that gives up waits for this rank.
+	if err := g.checkLenders(task.Lenders); err != nil {
+		return err
+	}
 	ctx, cancel := context.WithTimeoutCause(context.Background(), workTimeout, errWorkStuck)
 	defer cancel()
 	return cmp.Or(task.Enqueue(arrays), task.Stream.Sync(ctx)) // Some work may be on the stream even after an error.
