@@ -30,7 +30,7 @@ func (s *Server) Inspect(ctx context.Context, q *wire.Inspect) (*wire.Inspection
 	if s.hooks.Held() {
 		return &wire.Inspection{Held: true}, nil
 	}
-	inspection := &wire.Inspection{Ranks: s.views(ctx, q), Arrived: arrived, Held: s.hooks.Held(), Joined: s.hooks.Joined()}
+	inspection := &wire.Inspection{Ranks: s.views(ctx, q), Arrived: arrived, Held: s.hooks.Held(), Joined: s.joined()}
 	for i := range inspection.Ranks {
 		if view := &inspection.Ranks[i]; q.PIDs {
 			view.PIDs = s.hooks.PIDs(view.Rank)
@@ -38,6 +38,21 @@ func (s *Server) Inspect(ctx context.Context, q *wire.Inspect) (*wire.Inspection
 	}
 	inspection.Left = uptime.Now()
 	return inspection, nil
+}
+
+// joined reports whether a rank uses Muster's own collectives. Only its probe can tell if it came to them through PyTorch.
+func (s *Server) joined() bool {
+	if s.hooks.Joined() {
+		return true
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, processes := range s.processes {
+		if slices.ContainsFunc(processes, func(p *process) bool { return p.joined }) {
+			return true
+		}
+	}
+	return false
 }
 
 func (s *Server) views(ctx context.Context, q *wire.Inspect) (views []wire.RankView) {

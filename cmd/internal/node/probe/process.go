@@ -41,6 +41,7 @@ type process struct {
 	tick  int64                      // to which the open askCounts belongs
 
 	off     string
+	joined  bool
 	counts  map[string]int64
 	samples []wire.Sample
 	stacks  []job.Stack
@@ -141,7 +142,7 @@ func (p *process) hear(a *answer, now time.Duration) {
 		a.Question == askExplain && p.wait != nil && !reflect.DeepEqual(a.Wait, p.wait) {
 		p.stillFrom, p.looked, p.where, p.inside, p.wait, p.explained = now, false, "", "", nil, 0
 	}
-	p.counts, p.stillTo = a.Counts, now
+	p.counts, p.joined, p.stillTo = a.Counts, a.Joined, now
 	if looks {
 		p.looked, p.where, p.inside, p.progress = true, naming.Clip(a.Where, maxText), a.Inside, a.Progress
 	}
@@ -156,7 +157,9 @@ func (p *process) hear(a *answer, now time.Duration) {
 func (p *process) still() time.Duration { return p.stillTo - p.stillFrom }
 
 // isDistributed reports whether the process uses torch.distributed, as far as is known.
-func (p *process) isDistributed() bool { return len(p.counts) > 0 || p.inside != "" || p.off != "" }
+func (p *process) isDistributed() bool {
+	return len(p.counts) > 0 || p.inside != "" || p.off != "" || p.joined
+}
 
 func (p *process) isSilent(now time.Duration) bool {
 	for _, asked := range p.asked {

@@ -31,6 +31,8 @@ type answer struct {
 	// Failed says that this reading went wrong, and Off that the probe cannot follow the process.
 	Failed bool   `json:"failed"`
 	Off    string `json:"off"`
+	// Joined says that the process uses the backend muster, whose collectives report their stalls themselves.
+	Joined bool `json:"joined"`
 
 	Counts map[string]int64 `json:"counts"`
 	Where  string           `json:"where"`

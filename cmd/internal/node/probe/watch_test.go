@@ -32,6 +32,7 @@ type gang struct {
 	held    atomic.Bool // the last node holds its ranks
 	reports chan string
 	faults  chan string
+	advice  atomic.Pointer[string] // the last
 }
 
 func newGang(t *testing.T, size int, gpus ...job.GPUGrant) *gang {
@@ -43,7 +44,7 @@ func newGang(t *testing.T, size int, gpus ...job.GPUGrant) *gang {
 	for i := range size {
 		s, err := Listen(&rank.Group{Assignment: assignment, Member: &assignment.Gang[i], Index: i}, "/probe", Hooks{
 			Held: func() bool { return i == size-1 && g.held.Load() }, Joined: func() bool { return false },
-			PIDs: func(int) []int { return []int{77} }, IsOwn: func(net.Conn) bool { return true }, Advise: func(string) {},
+			PIDs: func(int) []int { return []int{77} }, IsOwn: func(net.Conn) bool { return true }, Advise: func(text string) { g.advice.Store(&text) },
 			Ask: func(ctx context.Context, q *wire.Inspect) (*wire.Inspection, error) {
 				return g.servers[q.Index].Inspect(ctx, q)
 			},
@@ -65,6 +66,10 @@ func newGang(t *testing.T, size int, gpus ...job.GPUGrant) *gang {
 
 // probe plays the probe of a rank that always says the same.
 func (g *gang) probe(number int, count int64, wait *wire.Wait) {
+	g.keepAnswering(number, answer{Counts: map[string]int64{"0/0": count}, Where: "t.py:1", Wait: wait})
+}
+
+func (g *gang) keepAnswering(number int, a answer) {
 	name, _, _ := strings.Cut(g.envs[number]["MUSTER_PROBE"], "/")
 	conn, err := net.Dial("unix", "@"+name)
 	if err != nil {
@@ -75,7 +80,8 @@ func (g *gang) probe(number int, count int64, wait *wire.Wait) {
 		out, asked := json.NewEncoder(conn), make([]byte, 1)
 		for err := out.Encode(hello{Rank: number}); err == nil; {
 			if _, err = conn.Read(asked); err == nil {
-				err = out.Encode(answer{Question: question(asked), Counts: map[string]int64{"0/0": count}, Where: "t.py:1", Wait: wait})
+				a.Question = question(asked)
+				err = out.Encode(a)
 			}
 		}
 	}()
@@ -96,6 +102,22 @@ func (g *gang) expectFault(want string) {
 	g.t.Helper()
 	if got := receive(g.t, g.faults); !strings.HasPrefix(got, want) {
 		g.t.Fatalf("got %q, want %q", got, want)
+	}
+}
+
+func TestAJobOnMustersBackendCountsAsWatched(t *testing.T) {
+	t.Parallel()
+	g := newGang(t, 2)
+	g.keepAnswering(1, answer{Joined: true})
+	receive(t, g.reports)
+	receive(t, g.reports)
+	for number, want := range []bool{false, true} {
+		if inspection, err := g.servers[number].Inspect(t.Context(), &wire.Inspect{Index: number}); err != nil || inspection.Joined != want {
+			t.Errorf("node %d gave %+v and %v", number, inspection, err)
+		}
+	}
+	if advice := g.advice.Load(); advice != nil {
+		t.Errorf("the job was told %q", *advice)
 	}
 }
 

@@ -80,6 +80,8 @@ class Probe:
             return {"off": self.off}
         try:
             answer = self.torch.read(look=question != "c", explain=question == "e")
+        except inside.Joined:
+            return {"joined": True}
         except inside.Unwatchable as reason:
             return {"off": str(reason)}
         except Exception as error:

@@ -41,6 +41,10 @@ class Unwatchable(Exception):
     """The job uses PyTorch in a way that the probe cannot follow."""
 
 
+class Joined(Exception):
+    """The job's groups use Muster's own collectives, which report their stalls themselves."""
+
+
 def version() -> str:
     return str(sys.modules["torch.version"].__version__)
 
@@ -110,7 +114,8 @@ class Group:
         self.key = f"{name}/{self.ranks[0]}"  # the groups of one split can share a name
         pairs = (pair.split(":") for pair in world.pg_backend_config[group].split(","))
         self.devices = {backend: device for device, backend in pairs}
-        self.backends = [backend for backend in self.devices if backend in RECORDERS]
+        self.joined = "muster" in self.devices  # in a list of backends it serves every device
+        self.backends = [] if self.joined else [backend for backend in self.devices if backend in RECORDERS]
         self.plain = world.pg_map[group][0] in RECORDERS
 
     def count(self) -> int:
@@ -172,6 +177,8 @@ class Torch:
             raise Unwatchable("PyTorch's ranks are not the job's own, as when a launcher such as torchrun starts them")
         groups = [Group(world, group, name) for group, name in list(world.pg_names.items()) if group in world.pg_group_ranks]
         if groups and not any(group.backends for group in groups):
+            if any(group.joined for group in groups):
+                raise Joined
             raise Unwatchable(f"the probe knows Gloo and NCCL, and the job's backend is {self.c10d.get_backend()}")
         blocking = os.environ.get("TORCH_NCCL_BLOCKING_WAIT", os.environ.get("NCCL_BLOCKING_WAIT", ""))
         if blocking.lower() in ("1", "y", "yes", "t", "true") and any("nccl" in group.backends for group in groups):

@@ -82,6 +82,16 @@ def blocking_wait_cannot_be_followed():
     assert "BLOCKING_WAIT" in Job("nccl").ask("c")["off"]
 
 
+def musters_backend_watches_itself():
+    assert Job("muster,cpu:nccl").ask("l") == {"question": "l", "joined": True}
+
+
+def another_backend_cannot_be_followed():
+    job = Job("mpi")
+    sys.modules["torch.distributed.distributed_c10d"].get_backend = lambda: "mpi"
+    assert "backend is mpi" in job.ask("l")["off"]
+
+
 def unknown_entries_turn_it_off():
     job = Job("gloo")
     job.status["0"]["last_enqueued_collective"], job.entries = "6", [{"renamed": True}]
