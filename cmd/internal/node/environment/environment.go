@@ -134,7 +134,7 @@ func (n Node) Advice(g *rank.Group) (advice []string) {
 	}
 	if ranksShareGPUs(g) {
 		advice = append(advice, "ranks share a GPU, so NCCL will treat each as a host of its own and use sockets, which is slow; "+
-			`among ranks that are all on one GPU, PyTorch's backend "muster" (Python package muster) needs no NCCL`)
+			`among ranks that are all on one GPU, Muster's own collectives and its PyTorch backend "muster" need no NCCL`)
 	}
 	given, final := Variables{}, n.Rank(g, 0)
 	if warning := n.adviseOnShare(final, g); warning != "" {
