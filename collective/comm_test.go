@@ -19,6 +19,7 @@ import (
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/dtype"
 	"github.com/muster-gpu/muster/internal/rendezvous"
+	"github.com/muster-gpu/muster/internal/testrig/standin"
 )
 
 func mustRun(t *testing.T, layout string, run program) {
@@ -205,6 +206,12 @@ func TestASteadyCallAllocatesNothing(t *testing.T) {
 func TestGPUSteadyCallAllocatesNothing(t *testing.T) {
 	if err := RunLocal(t.Context(), 2, needGPU(t), steadyCalls(t, deviceFloats)); err != nil {
 		t.Error(err)
+	}
+}
+
+func TestASteadyCallOnAStandInAllocatesNothing(t *testing.T) {
+	if standin.Rerun(t, 1, "host") {
+		TestGPUSteadyCallAllocatesNothing(t)
 	}
 }
 

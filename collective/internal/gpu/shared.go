@@ -39,7 +39,7 @@ func (g *Comm) runShared(ctx context.Context, r *Request) error {
 		return err
 	}
 	if g.Rank == 0 {
-		return g.launchForAll(ctx, r, stream)
+		return g.launchForAll(ctx, *r, stream)
 	}
 	dst, src := &ipc.Buffer{Array: r.Dst, Write: r.Call.Writes(g.Rank)}, &ipc.Buffer{Array: r.Src, Read: r.Call.Reads(g.Rank)}
 	if err := g.ipc.Lend(ctx, stream, dst, src); err != nil {
@@ -61,7 +61,8 @@ func (g *Comm) runShared(ctx context.Context, r *Request) error {
 }
 
 // launchForAll is rank 0's side of a call. Each other rank lends it a destination and then a source.
-func (g *Comm) launchForAll(ctx context.Context, r *Request, stream *cuda.Stream) error {
+// It takes a copy of the request, or that of every call on any GPU would be put on the heap.
+func (g *Comm) launchForAll(ctx context.Context, r Request, stream *cuda.Stream) error {
 	l := g.launcher
 	task := &ipc.Task{
 		Loans: make([]ipc.Loan, 2*(len(l.parts)-1)), Type: r.Call.Type, Stream: stream,
