@@ -40,7 +40,7 @@ func (m *member) newComm(ctx context.Context, name string, ranks []int, afterLos
 	c.stopWatching = m.watch(c.hear)
 	comm := &Comm{state: c}
 	c.host, err = host.New(host.Config{
-		Rank: c.rank, Size: len(ranks), Policy: &idle.Policy{Audit: c.audit, Crowded: m.crowded}, Dial: c.dialData,
+		Rank: c.rank, Size: len(ranks), Policy: &idle.Policy{Audit: c.audit, Crowded: m.crowded, Home: m.home}, Dial: c.dialData,
 		NodeOf:  func(rank int) string { return m.session.Gang.Ranks[ranks[rank]].Node },
 		Map:     func(size, users int) ([]byte, error) { return m.session.Map(ctx, name, size, users) },
 		Sharing: c.sharing(),

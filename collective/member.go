@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/muster-gpu/muster/collective/internal/gpu"
+	"github.com/muster-gpu/muster/collective/internal/idle"
 	"github.com/muster-gpu/muster/collective/internal/shm"
 	"github.com/muster-gpu/muster/collective/internal/tcp"
 	"github.com/muster-gpu/muster/cuda"
@@ -28,12 +29,13 @@ var errNodeGone = errors.New("the rank's node has gone, or has ended the job")
 // member is a rank's membership of its job, which its communicators share: its node, its peers' addresses and its device.
 type member struct {
 	session   *rendezvous.Session
-	process   *Process     // nil if the rank has its process to itself
-	mesh      *tcp.Mesh    // nil in a job of one rank
-	lifelines *lifelines   // nil if a node says which ranks end
-	pairStore *pairStore   // nil unless the rank came by Pair
-	addresses []string     // by rank in the job
-	crowded   bool         // the host has more ranks than cores
+	process   *Process   // nil if the rank has its process to itself
+	mesh      *tcp.Mesh  // nil in a job of one rank
+	lifelines *lifelines // nil if a node says which ranks end
+	pairStore *pairStore // nil unless the rank came by Pair
+	addresses []string   // by rank in the job
+	crowded   bool       // the host has more ranks than cores
+	home      idle.Home
 	users     atomic.Int32 // its communicators, and a Join or Shrink that is under way
 	listening sync.WaitGroup
 	heap      shm.Heap
@@ -103,13 +105,19 @@ func (m *member) meet(ctx context.Context, ranks []int) error {
 	}
 	m.addresses = strings.Split(string(table), " ")
 
-	neighbours := 0
+	neighbours, index := 0, 0
 	for rank := range m.addresses {
+		if rank == s.Rank {
+			index = neighbours
+		}
 		if m.onHost(rank) {
 			neighbours++
 		}
 	}
 	m.crowded = neighbours > runtime.NumCPU() || s.Gang.ProcessPerDevice && neighbours > runtime.GOMAXPROCS(0)
+	if !m.crowded {
+		m.home = idle.HomeOf(index, neighbours)
+	}
 	return nil
 }
 

@@ -27,6 +27,8 @@ const (
 	briefSpinTime = 5 * time.Microsecond
 	maxFailures   = 2
 	tryAgainEvery = 64
+	// A rank that has a Home goes there once it has waited this long.
+	goHomeAfter = 50 * time.Microsecond
 
 	pausesPerClock = 16 // reading the clock at each pause would delay seeing the answer
 )
@@ -40,6 +42,7 @@ type Policy struct {
 	Crowded bool
 	// OnGPU says that waits are for a GPU, which takes longer than a peer.
 	OnGPU bool
+	Home  Home
 
 	failures int  // spins in a row that ended in sleep
 	slept    bool // whether the last one did
@@ -73,6 +76,7 @@ type Spinner struct {
 	pauses       int
 	start, limit time.Duration
 	expired      bool
+	wentHome     bool
 }
 
 // Spin pauses for a moment. Once it returns false, the caller should sleep.
@@ -98,6 +102,10 @@ func (s *Spinner) Spin(p *Policy) bool {
 	now := time.Since(epoch)
 	if s.start == 0 {
 		s.start = now
+	}
+	if p.Home != NoHome && !s.wentHome && now-s.start > goHomeAfter {
+		s.wentHome = true
+		p.goHome()
 	}
 	if now-s.start > s.limit {
 		s.expired, p.slept = true, true
