@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Measures the manual's figures that come from a GPU host, with what scripts/gpu-build.sh built. It needs no Go.
-# Beside what scripts/gpu-test.sh needs, the peers want the CUDA toolkit, CuPy and Open MPI, and `shm` and `tcp` 8 idle cores.
+# Beside what scripts/gpu-test.sh needs, the peers want the CUDA toolkit, CuPy and Open MPI, and `shm`, `buffers` and `tcp` 16 idle cores.
 # MPICH 5 and Intel MPI take part if scripts/mpi-peers.sh has packed them.
 # Arguments name the parts to run; the default is all, in this order.
 set -uo pipefail
@@ -25,7 +25,8 @@ measure() {
     fused) for ranks in 2 4 8; do "$out/peers" -ranks $ranks -sizes 8,256M fused || return; done ;;
     nccl) "$out/peers" -ranks 2 -sizes 16M nccl && "$out/peers" -ranks 1 -sizes 8,16M,256M nccl ;;
     cpu-kernels) (cd cuda/internal/compile && "$out/cuda-internal-compile.test" -test.run '^$' -test.bench . -test.benchtime 21x) ;;
-    shm | buffers | tcp) "$out/peers" "${mpis[@]}" -ranks 8 "$1" ;;
+    shm | buffers) for ranks in 8 16; do "$out/peers" "${mpis[@]}" -ranks $ranks "$1" || return; done ;;
+    tcp) "$out/peers" "${mpis[@]}" -ranks 8 tcp ;;
     torch) with_wheel measure_torch ;;
     shared-gpu) with_wheel python3 scripts/shared-gpu-bench.py ;;
     tune) (cd test && "$out/test.test" -test.v -test.timeout 15m -test.run TuningSpeedsUpPyTorch -tune) ;;
