@@ -19,16 +19,12 @@ type Stamp struct {
 	Modified int64       `json:"modified"`
 	Mode     fs.FileMode `json:"mode"`
 	// Changed is the inode's ctime, which no program can set. It shows a write after which Modified was put back, as by `cp -p`.
-	// It is 0 in the baseline of an older build.
 	Changed int64 `json:"changed"`
 }
 
 // matches reports whether the file at path is as it was when it was stamped.
 func (s Stamp) matches(path string) bool {
 	now, err := stampOf(path)
-	if s.Changed == 0 {
-		now.Changed = 0
-	}
 	return err == nil && now == s
 }
 
