@@ -167,6 +167,38 @@ def test_messages_overtake_collectives_but_not_each_other(on_ranks):
     on_ranks(2, program)
 
 
+def test_a_receive_that_gets_no_message_fails_only_the_receiver(on_ranks):
+    def program(rank):
+        for _ in range(100):  # Only at times does the sender hear of it before it has left.
+            group = dist.new_group(timeout=timedelta(seconds=20))
+            if rank == 0:
+                dist.send(torch.ones(1), 1, group)
+            else:
+                dist.recv(torch.ones(1), 0, group)
+                with pytest.raises(muster.PeerError):
+                    dist.recv(torch.ones(1), 0, group)
+            dist.destroy_process_group(group)
+
+    on_ranks(2, program)
+
+
+def test_a_message_that_is_never_received_is_reported(on_ranks):
+    def program(rank):
+        group = dist.new_group()
+        (dist.recv if rank else dist.send)(torch.ones(1), 1 - rank, group)
+        if rank == 0:
+            dist.send(torch.ones(1), 1, group)
+        dist.barrier()
+        if rank == 1:
+            dist.destroy_process_group(group)
+        dist.barrier()
+        if rank == 0:
+            with pytest.raises(muster.MismatchError, match="rank 1 received"):
+                dist.destroy_process_group(group)
+
+    on_ranks(2, program)
+
+
 def test_a_receiver_learns_that_its_peer_has_left(on_ranks):
     def program(rank):
         if rank == 0:

@@ -1,13 +1,12 @@
 """A channel is a communicator of a process group, with the lane and the stream on which its calls run."""
 
-import contextlib
 import functools
 from collections.abc import Callable, Sequence
 
 import torch
 
 from muster.comm import Comm
-from muster.errors import Error, PeerError
+from muster.errors import Error, MismatchError, PeerError
 from muster.torch.lane import DONE, Lane, Work
 
 Job = Callable[[Comm], None]
@@ -37,15 +36,22 @@ class Channel:
         self.lane.run(task, self._give_up)
         return DONE
 
-    def close(self) -> None:
+    def close(self, sending: bool) -> None:
         """Makes the calls that have not ended fail. The error is then theirs to report.
 
         A lost peer is no error here either: a program that has heard of it on another channel must be able to destroy its groups and go on.
+        A channel that is for `sending` reports only messages that were never received. If its peer waits for one more, the error is the peer's.
         """
         self._refusal = Error("the process group has been destroyed")
-        if self.comm:
-            with contextlib.suppress(Error if self.lane.busy else PeerError):
-                self.comm.close()
+        if self.comm is None:
+            return
+        busy = self.lane.busy
+        try:
+            self.comm.close()
+        except Error as error:
+            reported = isinstance(error, MismatchError) if sending else not isinstance(error, PeerError)
+            if reported and not busy:
+                raise
 
     def _perform(self, job: Job) -> None:
         comm = self.comm or self._open()

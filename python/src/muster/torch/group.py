@@ -243,6 +243,9 @@ class ProcessGroup(dist.ProcessGroup):
                 self._pairs[key] = GpuChannel(*parts, gpu) if gpu else Channel(*parts)
             return self._pairs[key]
 
+    def _senders(self) -> list[Channel]:
+        return [channel for (*_, role), channel in self._pairs.items() if role == operations.SENDER]
+
     def _connect(self, meet: Callable[[], Comm]) -> Comm:
         """Makes a further communicator. Until that exists, errors number the ranks as the group does."""
         try:
@@ -263,8 +266,7 @@ class ProcessGroup(dist.ProcessGroup):
     def shutdown(self) -> None:
         """Waits for the collectives and sends that were started, and closes the group."""
         if self in _groups:
-            senders = [channel for (*_, role), channel in self._pairs.items() if role == operations.SENDER]
-            for channel in filter(None, [self._host, self._gpu, *senders]):
+            for channel in filter(None, [self._host, self._gpu, *self._senders()]):
                 channel.lane.drain()
         self.abort()
 
@@ -273,11 +275,12 @@ class ProcessGroup(dist.ProcessGroup):
         if self not in _groups:
             return
         del _groups[self]
+        senders = set(self._senders())
         # Closing NCCL waits for its other ranks, so all ranks keep one order. The stack starts with the last, and goes on after an exception.
         with contextlib.ExitStack() as closing:
             for channel in filter(None, [*(self._pairs[key] for key in sorted(self._pairs)), self._gpu, self._host]):
                 closing.callback(channel.lane.drain if channel is self._gpu else channel.lane.stop)
-                closing.callback(channel.close)
+                closing.callback(channel.close, sending=channel in senders)
 
     def _give_up(self) -> None:
         with contextlib.suppress(Error):  # The signal handler's exception is the one to report.
