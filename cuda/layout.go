@@ -25,6 +25,8 @@ type Layout struct {
 	Fields []Field
 	// Pointer says that the type is itself a pointer.
 	Pointer bool
+	// Void says that the type has no size: it is void, incomplete or a function.
+	Void bool
 }
 
 // Field is one number within a [Layout].
@@ -36,7 +38,7 @@ type Field struct {
 }
 
 func newLayout(l compile.Layout) Layout {
-	layout := Layout{Size: l.Size, Align: l.Align, Pointer: l.Pointer}
+	layout := Layout{Size: l.Size, Align: l.Align, Pointer: l.Pointer, Void: l.Void}
 	for _, f := range l.Fields {
 		field := Field{Offset: f.Offset, Size: f.Code.Size(), code: f.Code}
 		if f.Code == compile.Bool {

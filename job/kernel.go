@@ -65,7 +65,7 @@ type KernelStep struct {
 	Grid      []string `json:"grid,omitempty"`
 	Block     []string `json:"block,omitempty"`
 	Shared    string   `json:"shared,omitempty"`
-	// Args has arrays and values. "float32: 2" spells a value's type, "[1, 2]" is a vector or a struct, and "" is a null pointer.
+	// Args has arrays and values. "float32: 2" spells the type of either, "[1, 2]" is a vector or a struct, and "" is a null pointer.
 	Args []string `json:"args,omitempty"`
 
 	Symbols []KernelSymbol `json:"symbols,omitempty"`

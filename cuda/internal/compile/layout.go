@@ -13,6 +13,7 @@ type Layout struct {
 	// Fields lists the numbers in the order of their declaration. It is nil unless the type holds nothing else.
 	Fields  []Field
 	Pointer bool // the type is itself a pointer
+	Void    bool // it has no size
 }
 
 // Field is one number within a value.
@@ -57,10 +58,11 @@ func readLayouts(table []byte) []record {
 		word := func(i int) int { return int(binary.LittleEndian.Uint32(table[4*i:])) }
 		size, flags, lanes, count, align := word(0), word(1), Code(word(2)), word(3), word(4)
 		table = table[headerSize:]
-		if flags&sizeless != 0 {
+		void := flags&sizeless != 0
+		if void {
 			size, align = 0, 0
 		}
-		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0}, flags&constant != 0}
+		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0}
 		for offset := 0; lanes.Size() > 0 && offset < size; offset += lanes.Size() {
 			r.Fields = append(r.Fields, Field{offset, lanes})
 		}

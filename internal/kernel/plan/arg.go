@@ -1,6 +1,7 @@
 package plan
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
@@ -15,7 +16,7 @@ import (
 type Arg struct {
 	Array   *Array
 	Value   *Value
-	Spelled dtype.Type // the type that the job gives a Value, if it gives one
+	Spelled dtype.Type // the type that the job gives a Value, or says that the kernel reads an Array as
 	Fields  []Arg      // each is a Value
 }
 
@@ -40,10 +41,27 @@ func (l *Layout) arg(text string, allowed dependence) (arg Arg, err error) {
 	if list, isList := strings.CutPrefix(text, "["); isList {
 		return l.fields(strings.Split(strings.TrimSuffix(list, "]"), ", "), allowed)
 	}
-	if arg.Array = l.arrayNamed(text); arg.Array != nil {
-		return arg, nil
+	if arg, err = l.arrayArg(text); arg.Array != nil || err != nil {
+		return arg, err
 	}
 	return l.valueArg(text, allowed)
+}
+
+// cutSpelled parts "float32: x" into the type and x. A text with no type gives 0.
+func cutSpelled(text string) (dtype.Type, string, error) {
+	name, rest, isSpelled := strings.Cut(text, ":")
+	if !isSpelled {
+		return 0, text, nil
+	}
+	spelled, err := dtype.Parse(strings.TrimSpace(name))
+	return spelled, strings.TrimSpace(rest), err
+}
+
+// arrayArg gives an Arg with no Array unless text names one.
+func (l *Layout) arrayArg(text string) (arg Arg, err error) {
+	arg.Spelled, text, err = cutSpelled(text)
+	arg.Array = l.arrayNamed(text)
+	return arg, err
 }
 
 // arrayNamed returns nil unless text is just the name of an array.
@@ -57,11 +75,8 @@ func (l *Layout) arrayNamed(text string) *Array {
 }
 
 func (l *Layout) valueArg(text string, allowed dependence) (arg Arg, err error) {
-	if spelled, value, isSpelled := strings.Cut(text, ":"); isSpelled {
-		text = value
-		if arg.Spelled, err = dtype.Parse(strings.TrimSpace(spelled)); err != nil {
-			return arg, err
-		}
+	if arg.Spelled, text, err = cutSpelled(text); err != nil {
+		return arg, err
 	}
 	// YAML's booleans suit a bool, unless the job has a param of that name.
 	number, isBoolean := map[string]string{"false": "0", "true": "1"}[strings.ToLower(text)]
@@ -88,25 +103,29 @@ func (l *Layout) resolveSymbols(s *Step, declared *job.KernelStep, allowed depen
 		return errors.New("the job has no kernels key, which names the file that defines them")
 	}
 	for _, given := range declared.Symbols {
-		symbol := Symbol{Name: given.Name}
-		if len(given.Values) == 1 {
-			symbol.Array = l.arrayNamed(given.Values[0])
-		}
-		var err error
-		if symbol.Array == nil {
-			symbol.Arg, err = l.fields(given.Values, allowed)
-		} else {
-			s.Arrays, err = append(s.Arrays, symbol.Array), checkWhole(symbol.Array)
-		}
-		if err == nil {
-			err = l.checkSameForChunks(symbol.Fields)
-		}
+		arg, err := l.symbolArg(given.Values, allowed)
 		if err != nil {
 			return fmt.Errorf("%s: %w", given.Name, err)
 		}
-		s.Symbols = append(s.Symbols, symbol)
+		if arg.Array != nil {
+			s.Arrays = append(s.Arrays, arg.Array)
+		}
+		s.Symbols = append(s.Symbols, Symbol{given.Name, arg})
 	}
 	return nil
+}
+
+func (l *Layout) symbolArg(values []string, allowed dependence) (Arg, error) {
+	if len(values) == 1 {
+		if arg, err := l.arrayArg(values[0]); arg.Array != nil {
+			return arg, cmp.Or(err, checkWhole(arg.Array))
+		}
+	}
+	arg, err := l.fields(values, allowed)
+	if err != nil {
+		return arg, err
+	}
+	return arg, l.checkSameForChunks(arg.Fields)
 }
 
 // checkSameForChunks refuses a symbol's values if they describe rows that a kernel may get a chunk at a time.

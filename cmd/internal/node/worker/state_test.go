@@ -135,7 +135,14 @@ func TestArraysMustSuitTheStructsThatReadThem(t *testing.T) {
 	const source = `struct Built { float x, y, z; __device__ Built() {} };
 struct Plain { float x, y, z; };
 struct __align__(16) Padded { float x, y, z; };
+struct Body { float mass; int id; float y; __device__ Body() {} };
+struct Mixed { int id; float y; };
+union Either { float y; int n; };
+template <class U> struct Never { typename U::none none; };
+struct Odd { float y; template <class U, int = sizeof(Never<U>)> __device__ Odd(U) {} };  // It defeats the probe of layouts.
 __constant__ Built built[8];
+__global__ void any(const void *in, float *out) { *out = ((const float *)in)[1]; }
+__global__ void fromSymbol(float *out) { *out = built[1].y; }
 __constant__ short shorts[12];
 template <class T> __global__ void second(const T *in, float *out) { *out = in[1].y; }
 __global__ void first(const short *in, float *out) { *out = *in; }`
@@ -145,14 +152,28 @@ __global__ void first(const short *in, float *out) { *out = *in; }`
 			return r.start(r.write(text, "k.cu", source, "t.csv", "a,b,c\n1,2,3\n4,5,6\n7,8,9\n1,2,3\n"), shape{})
 		}
 		launch := func(kernel string) string { return "{kernel: " + kernel + ", threads: 1, args: [in, out]}" }
+		spell := func(kernel, dtype string) string {
+			return strings.Replace(launch(kernel), "[in", "[{"+dtype+": in}", 1)
+		}
 		const table = "file: t.csv, dtype: "
-		start(table+"float32", launch("second<Built>")).expect(map[string]string{"out.csv": "5\n"})
+		start(table+"float32", spell("second<Built>", "float32")).expect(map[string]string{"out.csv": "5\n"})
+		start(table+"float32", "{kernel: fromSymbol, threads: 1, args: [out], symbols: {built: {float32: in}}}").expect(map[string]string{"out.csv": "5\n"})
+		start("shape: [2, 2], fill: 7, dtype: float32", spell("second<Mixed>", "float32")).expect(map[string]string{"out.csv": "7\n"})
+		start(table+"float32", launch("any")).expect(map[string]string{"out.csv": "2\n"})
 		start(table+"float32", launch("second<Plain>")).expect(map[string]string{"out.csv": "5\n"})
 		start("shape: [2, 4], fill: 7, dtype: float32", launch("second<Padded>")).expect(map[string]string{"out.csv": "7\n"})
 		start("shape: 2, fill: 1, dtype: uint8", launch("first")).expect(map[string]string{"out.csv": "257\n"})
 
-		start(table+"float64", launch("second<Built>")).fail("holds no number of over 4 bytes")
-		start(table+"float64", "{symbols: {built: in}}").fail("holds no number of over 4 bytes")
+		for _, hidden := range []string{"Built", "Body", "Either", "Odd"} {
+			start(table+"float32", launch("second<"+hidden+">")).fail("write {float32: in} in place of in")
+		}
+		start(table+"float32", "{symbols: {built: in}}").fail("write {float32: in} in place of in")
+		start("shape: [2, 2], fill: 7, dtype: float32", launch("second<Mixed>")).fail("write {float32: in} in place of in")
+		start(table+"float32", spell("second<Mixed>", "float32")).fail("in is a table whose numbers are all read as float32")
+		start(table+"int32", spell("second<Built>", "float32")).fail("in is int32, but is spelled float32")
+		start(table+"int32", spell("second<Plain>", "int32")).fail("in is int32, but the parameter is a pointer to {float32")
+		start(table+"float64", spell("second<Built>", "float64")).fail("holds no number of over 4 bytes")
+		start(table+"float64", "{symbols: {built: {float64: in}}}").fail("holds no number of over 4 bytes")
 		start("shape: [8, 3], dtype: uint8", launch("second<Plain>")).fail("in is uint8, but the parameter is a pointer to {float32")
 		start(table+"float32", launch("second<Padded>")).fail("which is padded to 16")
 		start(table+"uint8", launch("first")).fail("in is uint8, but the parameter is a pointer to {int16}")
@@ -174,7 +195,7 @@ func TestValuesAndSymbols(t *testing.T) {
 			"{kernel: unpack, threads: 1, args: [out, [2, 0, 0, 0, 0], [1, 2, 3], null]}": "bool cannot hold 2",
 			"{kernel: pointers, threads: 1, args: [x, null, null, null]}":                 "x could be split within one; add align: 4",
 			"{kernel: pointers, threads: 1, args: [two, null, null, null]}":               "two has 8 bytes, but the parameter points to elements of 16",
-			"{kernel: pointers, threads: 1, args: [null, out, two, null]}":                "argument 3: two is float32, but the parameter is a pointer to {int16}",
+			"{kernel: pointers, threads: 1, args: [null, {float64: out}, two, null]}":     "argument 3: two is float32, but the parameter is a pointer to {int16}",
 			"{kernel: pointers, threads: 1, args: [null, null, null, out]}":               "points to pointers",
 			"{symbols: {weight: 1}}":                                                      `did you mean "weights"`,
 			"{symbols: {weights: [1, 2]}}":                                                "it takes 4 values",

@@ -39,7 +39,7 @@ func (p parameter) match(arg plan.Arg) error {
 	case a != nil && !takesPointer:
 		return fmt.Errorf("%s is an array, but the parameter is %v", a.Name, p)
 	case a != nil:
-		return p.matchArray(a)
+		return p.matchArray(a, arg.Spelled)
 	case arg.Null() && !takesPointer:
 		return fmt.Errorf("null is for pointers, but the parameter is %v", p)
 	case arg.Null():
@@ -51,7 +51,7 @@ func (p parameter) match(arg plan.Arg) error {
 	return err
 }
 
-func (p parameter) matchArray(a *plan.Array) error {
+func (p parameter) matchArray(a *plan.Array, spelled dtype.Type) error {
 	switch {
 	case p.pointee.Pointer:
 		return fmt.Errorf("the parameter points to pointers, which %s cannot hold; take a plain pointer, and work out each row's place", a.Name)
@@ -62,15 +62,31 @@ func (p parameter) matchArray(a *plan.Array) error {
 	case a.Type == 0 || a.Shape == nil: // Its file is on the nodes, which check it again.
 		return nil
 	}
-	if err := checkReadableAs(a, p.pointee, "the parameter is "+p.String()); err != nil {
+	takesAny := p.untyped || p.pointee.Void
+	if err := checkSpelled(a, spelled, p.Type != 0 || p.pointee.Fields != nil || takesAny); err != nil {
+		return err
+	}
+	if err := checkReadableAs(a, spelled, p.pointee, "the parameter is "+p.String()); err != nil {
 		return err
 	}
 	return checkUncut(a, int64(p.pointee.Size))
 }
 
+// checkSpelled has the job say what the kernel reads an array as, unless the kernel's own types are enough to check it.
+func checkSpelled(a *plan.Array, spelled dtype.Type, known bool) error {
+	switch {
+	case spelled != 0 && spelled != a.Type:
+		return fmt.Errorf("%s is %v, but is spelled %v; set dtype: %[3]v for it", a.Name, a.Type, spelled)
+	case spelled == 0 && !known:
+		return fmt.Errorf("the members of the type that reads %s cannot be seen, as in a union or a struct with a constructor or a pointer; "+
+			"if it is laid out like the array's %v numbers, write {%[2]v: %[1]s} in place of %[1]s, and otherwise use a plain struct", a.Name, a.Type)
+	}
+	return nil
+}
+
 // checkReadableAs refuses an array whose bytes would give other numbers when they are read as elements
 // with a layout. The error quotes reader, which says what reads them.
-func checkReadableAs(a *plan.Array, layout cuda.Layout, reader string) error {
+func checkReadableAs(a *plan.Array, spelled dtype.Type, layout cuda.Layout, reader string) error {
 	if layout.Fields == nil {
 		// The members are not known, but none of them can be wider than the struct's alignment.
 		if layout.Align != 0 && a.Type.Size() > layout.Align {
@@ -94,6 +110,9 @@ func checkReadableAs(a *plan.Array, layout cuda.Layout, reader string) error {
 			a.Name, a.Type, reader)
 	case !slices.ContainsFunc(layout.Fields, holdsType):
 		return fmt.Errorf("%s is %v, but %s; change its dtype or the kernel", a.Name, a.Type, reader)
+	case mixed && spelled == 0:
+		return fmt.Errorf("%s is all %v, but %s; give each type an array of its own, or, if %[1]s holds the bits of the other types in their places, write {%[2]v: %[1]s} in place of %[1]s",
+			a.Name, a.Type, reader)
 	case !mixed && padded && len(a.Shape) > 1 && a.RowBytes() == numberBytes:
 		return fmt.Errorf("a row of %s has %d bytes, but %s, which is padded to %d; add columns for the padding, or drop the struct's alignment",
 			a.Name, numberBytes, reader, layout.Size)

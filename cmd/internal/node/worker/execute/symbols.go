@@ -68,7 +68,10 @@ func (s *symbol) match() error {
 	case a.Bytes() > int64(v.Size):
 		return fmt.Errorf("%s has %d bytes, but the variable has only %d", a.Name, a.Bytes(), v.Size)
 	}
-	return checkReadableAs(a, v.Layout, "the variable is made of "+v.Layout.String())
+	if err := checkSpelled(a, s.Spelled, v.Layout.Fields != nil); err != nil {
+		return err
+	}
+	return checkReadableAs(a, s.Spelled, v.Layout, "the variable is made of "+v.Layout.String())
 }
 
 func (s *symbol) pack(eval evaluator) ([]byte, error) {
