@@ -21,7 +21,7 @@ type Layout struct {
 	Align int
 	// Fields lists the numbers in the order of their declaration, with nested structs and arrays
 	// flattened. It is nil if the type is not known, as in PTX, or if it is or holds a pointer,
-	// a bit-field or a class with a constructor or destructor, or holds over 1,024 numbers.
+	// a union, a bit-field or a class with a constructor or destructor, or holds over 1,024 numbers.
 	Fields []Field
 	// Pointer says that the type is itself a pointer.
 	Pointer bool

@@ -28,10 +28,12 @@ type Variable struct {
 	// Pointer says that it is a pointer, or an array of them. A variable
 	// whose Layout has no Fields may hold addresses even if this is false.
 	Pointer bool
+	// Const says that it is a const struct. A kernel can still change a mutable member, but may not see what you write there.
+	Const bool
 }
 
 func newVariable(v driver.Variable) Variable {
-	variable := Variable{Name: v.Name, Size: v.Size, Layout: newLayout(v.Layout), Pointer: v.Layout.Pointer}
+	variable := Variable{Name: v.Name, Size: v.Size, Layout: newLayout(v.Layout), Pointer: v.Layout.Pointer, Const: v.Const}
 	fields := variable.Layout.Fields
 	for _, f := range fields {
 		if f.Type != fields[0].Type || f.Size*len(fields) != v.Layout.Size {
@@ -49,7 +51,7 @@ func (v Variable) Pack(values ...any) ([]byte, error) {
 	return v.Layout.pack(v.Size/max(v.Layout.Size, 1), values)
 }
 
-// Variables lists the module's variables by name, leaving out those that are const.
+// Variables lists the module's variables by name, leaving out those that cannot change.
 func (m *Module) Variables() []Variable {
 	if m.unset() {
 		return nil

@@ -66,7 +66,7 @@ func (b gpuBuild) run(ctx context.Context, source Source) (*Image, error) {
 		return nil, err
 	}
 	image.Variables = PTXVariables(out.ptx)
-	err = t.withProbes(signatureProbe(image.Kernels), layoutProbes(image), func(appendix string) (err error) {
+	err = t.withProbes(signatureProbe(image), layoutProbes(image), func(appendix string) (err error) {
 		out, err = b.pass(ctx, t, appendix, false)
 		return err
 	})
@@ -89,8 +89,10 @@ func (b gpuBuild) pass(ctx context.Context, t *tree, appendix string, cubin bool
 		target = fmt.Sprintf("--gpu-architecture=sm_%d", b.arch)
 	}
 	macros, rest := t.source.deferMacros()
-	if appendix != "" { // NVRTC refuses decltype of a __managed__ variable, and the code of this pass is never run.
-		macros += "#undef __managed__\n#define __managed__ __device__\n"
+	instances := t.source.Instances
+	if appendix != "" { // The code of this pass is never run.
+		macros += "#undef __managed__\n#define __managed__ __device__\n" // NVRTC refuses decltype of such a variable.
+		instances = nil                                                  // NVRTC would read them last, when the appendix has undefined the macros that they may use.
 	}
 	prelude, defines := filepath.Join(t.builtin, "__muster", "prelude.h"), filepath.Join(t.builtin, "__muster", "options.h")
 	if err := writeFile(defines, "#line 1 \"options\"\n"+macros); err != nil {
@@ -100,7 +102,7 @@ func (b gpuBuild) pass(ctx context.Context, t *tree, appendix string, cubin bool
 	for _, folder := range slices.Concat(b.toolkit, []string{t.groups()}) {
 		options = append(options, "-I"+folder)
 	}
-	out, err := b.rtc.compile(t.mainPath(), t.mainText()+appendix, options, t.source.Instances)
+	out, err := b.rtc.compile(t.mainPath(), t.mainText()+appendix, options, instances)
 	if err != nil {
 		return out, fmt.Errorf("compile %s with %s: %w", t.source.name(), b.rtc.path, err)
 	}

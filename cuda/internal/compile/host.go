@@ -89,11 +89,12 @@ func buildForHost(ctx context.Context, cxx []string, source Source) (*Image, err
 	}
 	image := &Image{Kernels: found.kernels, Variables: found.variables, Log: log}
 	flags := libraryFlags()
-	if found.byGCC { // which otherwise calls a null initialiser for an extern __shared__ array in a template
-		flags = append(flags, "-fno-extern-tls-init")
+	if found.byGCC {
+		// It otherwise calls a null initialiser for an extern __shared__ array in a template, and takes names that NVRTC refuses, such as α.
+		flags = append(flags, "-fno-extern-tls-init", "-fno-extended-identifiers")
 	}
 	probes := append(layoutProbes(image), found.addressProbes()...)
-	err = t.withProbes(signatureProbe(found.kernels)+found.entries(), probes, func(appendix string) (err error) {
+	err = t.withProbes(signatureProbe(image)+found.entries(), probes, func(appendix string) (err error) {
 		image.Code, _, err = hostPass(ctx, cxx, t, appendix, flags)
 		return err
 	})

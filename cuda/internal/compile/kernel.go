@@ -111,11 +111,11 @@ const appendixName = "<muster>"
 // signaturePrefix, and then a kernel's symbol, names the table that describes its parameters.
 const signaturePrefix = "__muster_signature_"
 
-// signatureProbe returns C++ that defines a table, laid out by signature.h, for each kernel.
-func signatureProbe(kernels []Kernel) string {
+// signatureProbe starts the appendix of the second pass. It defines a table, laid out by signature.h, for each kernel.
+func signatureProbe(image *Image) string {
 	var b strings.Builder
-	b.WriteString(Appendix + "#include <__muster/hide.h>\n#include <__muster/signature.h>\n")
-	for _, k := range kernels {
+	b.WriteString(Appendix + "#include <__muster/hide.h>\n" + hideNames(image) + "#include <__muster/signature.h>\n")
+	for _, k := range image.Kernels {
 		fmt.Fprintf(&b, "extern \"C\" { __MUSTER_EXPORT __muster::signature<decltype(%s)> %s = {}; }\n",
 			k.address(), signaturePrefix+k.Symbol)
 	}

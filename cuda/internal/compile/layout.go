@@ -47,6 +47,7 @@ func (c Code) Size() int {
 type record struct {
 	Layout
 	constant bool
+	class    bool // it is a struct or a union, and no vector
 }
 
 // readLayouts decodes a table of layout.h.
@@ -62,7 +63,7 @@ func readLayouts(table []byte) []record {
 		if void {
 			size, align = 0, 0
 		}
-		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0}
+		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0, lanes == 0 && flags&pointer == 0}
 		for offset := 0; lanes.Size() > 0 && offset < size; offset += lanes.Size() {
 			r.Fields = append(r.Fields, Field{offset, lanes})
 		}

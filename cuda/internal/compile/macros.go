@@ -16,9 +16,10 @@ import (
 
 var (
 	// notCode matches comments, strings and directives, but of a #define only the directive itself.
-	notCode   = lazy.Regexp(`(?m)//.*|"[^"\n]*"|^#define|^#.*`)
-	ownMacro  = lazy.Regexp(`(?m)^#(?:define|ifdef|ifndef) (\w+)`)
-	plainName = lazy.Regexp(`\b[A-Za-z]\w*`)
+	notCode    = lazy.Regexp(`(?m)//.*|"[^"\n]*"|^#define|^#.*`)
+	ownMacro   = lazy.Regexp(`(?m)^#(?:define|ifdef|ifndef) (\w+)`)
+	identifier = lazy.Regexp(`\b_?[A-Za-z]\w*`)
+	plainName  = lazy.Regexp(`\b[A-Za-z]\w*`)
 )
 
 // macroHeaders returns the text of hide.h and restore.h, by path.
@@ -45,4 +46,22 @@ func builtinNames() []string {
 		delete(names, operator)
 	}
 	return slices.Sorted(maps.Keys(names))
+}
+
+// hideNames undefines the words in the names of the kernels and variables, which the appendix spells out.
+// A source may define one as a macro further down, and the appendix would then describe or launch something else.
+func hideNames(image *Image) string {
+	var names, hide strings.Builder
+	for _, k := range image.Kernels {
+		fmt.Fprintln(&names, spell(k.Symbol))
+	}
+	for _, v := range image.Variables {
+		fmt.Fprintln(&names, v.Name)
+	}
+	for _, word := range identifier().FindAllString(names.String(), -1) {
+		if word != "defined" { // which no macro can be called
+			fmt.Fprintf(&hide, "#undef %s\n", word)
+		}
+	}
+	return hide.String()
 }

@@ -135,6 +135,7 @@ func TestBothCompilersPickTheSameOverloads(t *testing.T) {
 			static_assert(sizeof(pow(x, 2.0)) == 8 && sizeof(pow(x, wide)) == 8 && sizeof(pow(*out, n)) == 8);
 			static_assert(sizeof(pow(x, n)) == 4 && sizeof(pow(2, x)) == 4 && sizeof(fmod(n, x)) == 4 && sizeof(fmin(x, 0)) == 4);
 			static_assert(sizeof(hypot(n, n)) == 1);
+			static_assert(sizeof(copysign(1, x)) == 4 && sizeof(copysign(x, n)) == 4 && sizeof(copysign(1, *out)) == 8 && sizeof(copysign(n, n)) == 8);
 			*out = sqrt(n) + pow(x, 2.0) + pow(x, wide) + pow(*out, wide) + pow(n, n) + lround(n) + j0(n); }`}
 	onBothCompilers(t, func(t *testing.T, build buildFunc) { must(build(source))(t) })
 }

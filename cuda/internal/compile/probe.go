@@ -78,10 +78,10 @@ func (image *Image) describe(source Source, tables map[string][]byte) error {
 	for _, v := range image.Variables {
 		records := readLayouts(tables[layoutSymbol(v.Symbol)])
 		if len(records) == 1 {
-			if records[0].constant {
+			if records[0].constant && !records[0].class {
 				continue
 			}
-			v.Layout = records[0].Layout
+			v.Layout, v.Const = records[0].Layout, records[0].constant
 		}
 		changeable = append(changeable, v)
 	}

@@ -159,7 +159,7 @@ func TestEveryVariableHasANameOfItsOwn(t *testing.T) {
 
 // With the fields before such a member alone, a launch would pass zeros for the rest in silence.
 func TestAStructThatOnlyStartsWithNumbersHasNoFields(t *testing.T) {
-	rests := []string{"float *p; int after;", "void *p[2];", "struct { const char *p; } inner;", "void (*f)();", "half2 h;", "Built b;", "struct {} none; int m;"}
+	rests := []string{"float *p; int after;", "void *p[2];", "struct { const char *p; } inner;", "void (*f)();", "half2 h;", "Built b;", "struct {} none; int m;", "union { float f; float *p; };"}
 	text, params := "#include <cuda_fp16.h>\nstruct Built { float x; __device__ Built() {} };\nstruct Plain { int n; double d; };\n", ""
 	for i, rest := range rests {
 		text += fmt.Sprintf("struct S%d { int n; %s };\n", i, rest)
@@ -178,6 +178,38 @@ func TestAStructThatOnlyStartsWithNumbersHasNoFields(t *testing.T) {
 	})
 }
 
+func TestAConstVariableWithAMutableMemberCanChange(t *testing.T) {
+	source := compile.Source{Text: `struct Counter { mutable int calls; int step; };
+		const __device__ Counter counter = {0, 2};
+		const __device__ float2 fixed = {1, 2};
+		__global__ void k(int *out) { *out = (counter.calls += counter.step) + (&fixed.x)[*out]; }`}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		if got := must(build(source))(t).Variables; len(got) != 1 || got[0].Name != "counter" || !got[0].Const {
+			t.Errorf("got %v", got)
+		}
+	})
+}
+
+func TestALaterMacroDoesNotRenameAKernelOrAVariable(t *testing.T) {
+	source := compile.Source{Instances: []string{"each<T, N>"}, Text: `#define T float
+		#define N 3
+		__constant__ float scale;
+		__device__ int defined;
+		extern "C" __global__ void k(float *x) { *x = scale + defined++; }
+		extern "C" __global__ void other(int *) {}
+		template <class U, int Count> __global__ void each(U *) {}
+		__device__ int n;
+		#define scale n
+		#define k other`}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		expectSignatures(t, build, source, map[string]string{"k": "[float32*]", "other": "[int32*]", "each<float, 3>": "[float32*]"})
+		variables := must(build(source))(t).Variables
+		if got := variables[len(variables)-1]; fmt.Sprint(got.Name, got.Layout.Fields) != "scale[{0 9}]" {
+			t.Errorf("got %v", got)
+		}
+	})
+}
+
 func TestBothCompilersDescribeTypesAlike(t *testing.T) {
 	source := compile.Source{Text: `enum Plain { a, b };
 		enum Fixed : unsigned { c };
@@ -185,6 +217,8 @@ func TestBothCompilersDescribeTypesAlike(t *testing.T) {
 		struct Ending { int n; __device__ ~Ending() {} };
 		__device__ __managed__ float managed;
 		__managed__ Plain mode;
+		struct Tagged { [[no_unique_address]] struct {} tag; float x; };
+		static_assert(sizeof(Tagged) == 8);
 		__global__ void k(Plain *, Fixed, Scoped, Ending *, float *__restrict__ *) {}`}
 	onBothCompilers(t, func(t *testing.T, build buildFunc) {
 		image := must(build(source))(t)
@@ -306,6 +340,8 @@ func TestBothCompilersHaveAGPUsLimits(t *testing.T) {
 		"__global__ void k(int *t) { __shared__ int n = 0; *t = atomicAdd(&n, 1); }":           "n has an initializer",
 		"__device__ int x; __device__ int y = x + 1; __global__ void k(int *t) { *t = y; }":    "not a constant",
 		"__global__ void k(int *t) { int a[*t]; a[1] = 1; *t = a[t[1]]; }":                     "variable length array",
+		"__global__ void k(int *t) noexcept {}":                                                "noexcept on a kernel",
+		"__global__ void k(int *t) { int α = 1; *t = α; }":                                     "stray",
 		"__global__ void k(long long *t) { atomicAdd(t, 1); }":                                 "no atomicAdd for this type",
 	}
 	accepted := compile.Source{Text: `

@@ -161,6 +161,7 @@ func (f *objectInfo) entries() string {
 		if n.dynamicShared {
 			shared = "__muster_find_dynamic_shared"
 		}
+		fmt.Fprintf(&b, "static_assert(__muster::may_throw<decltype(%s)>::is(&::%s), \"a GPU does not allow noexcept on a kernel\");\n", k.address(), KernelName(k.Symbol))
 		fmt.Fprintf(&b, "extern \"C\" { __MUSTER_EXPORT muster_kernel %s = __muster::entry<%s, %t, %t>(%t, %d, %s); }\n",
 			entrySymbol(k.Symbol), k.address(), n.barriers, n.atomics, n.globals, n.staticShared, shared)
 	}

@@ -14,6 +14,7 @@ type Variable struct {
 	Symbol string // as the loader knows it
 	Size   int
 	Layout Layout // of one element
+	Const  bool   // it is a const struct, of which only a mutable member can change
 	Offset int64  // in a library for this host, from anchorSymbol
 }
 

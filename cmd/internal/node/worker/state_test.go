@@ -181,6 +181,16 @@ __global__ void first(const short *in, float *out) { *out = *in; }`
 	})
 }
 
+func TestASymbolCannotSetAConstStruct(t *testing.T) {
+	const source = `struct Counter { mutable int calls; int step; };
+const __device__ Counter counter = {0, 2};
+__global__ void count() { counter.calls += counter.step; }`
+	onEachDevice(t, 1, func(r *rig) {
+		text := "kernels: k.cu\ndevice: cpu\nsymbols: {counter: [0, 3]}\nsteps: [{kernel: count, threads: 1}]"
+		r.start(r.write(text, "k.cu", source), shape{}).fail(`variable "counter" that is not const`)
+	})
+}
+
 func TestValuesAndSymbols(t *testing.T) {
 	const arrays = "out: {shape: 3, dtype: float64}, two: {shape: 2, dtype: float32, fill: 20}"
 	onEachDevice(t, 1, func(r *rig) {

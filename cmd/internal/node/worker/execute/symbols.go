@@ -25,6 +25,9 @@ func findSymbols(kernels *library, planned []plan.Symbol) (symbols []*symbol, er
 		before := len(symbols)
 		for _, module := range kernels.modules {
 			for _, v := range module.Variables() {
+				if v.Const {
+					continue
+				}
 				known = append(known, v.Name)
 				if v.Name != p.Name {
 					continue

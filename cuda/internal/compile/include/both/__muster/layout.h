@@ -52,11 +52,16 @@ template <class T, int Low, int High> constexpr int markers() {
   else return markers<T, Low, middle - 1>();
 }
 
+// Markers reach only the first member of a union. A constant expression cannot make one from bytes, which gives it away.
+template <class T, class = int> struct hides_members { enum { value = true }; };
+template <class T> struct hides_members<T, typename only_if<(void(__builtin_bit_cast(T, raw_bytes<sizeof(T)>{})), true)>::type> { enum { value = false }; };
+
 // field_count is 0 unless T is a struct of nothing but numbers, and of at most 1,024.
 // A sample with a destructor would need code to run at the start, for which a source is refused.
 template <class T> constexpr int field_count() {
   if constexpr (!__is_class(T) || code<T>::value != 0 || alignof(T) > 64) return 0;
   else if constexpr (!__has_trivial_destructor(T)) return 0;
+  else if constexpr (bool(hides_members<T>::value)) return 0;
   else {
     constexpr int count = markers<T, 0, (sizeof(T) < 1024 ? sizeof(T) : 1024)>();
     return accepts<T, anything, typename repeat<count>::type>::value ? 0 : count;

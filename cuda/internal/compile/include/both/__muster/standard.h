@@ -103,6 +103,12 @@ __MUSTER_PROMOTING(long long, llrint) __MUSTER_PROMOTING(long long, llround)
 template <class N, class D = typename __muster::wide_exponent<decltype(+N())>::type> inline D pow(double x, N n) { return pow(x, (D)n); }
 template <class N, class D = typename __muster::wide_exponent<decltype(+N())>::type> inline D pow(float x, N n) { return pow((D)x, (D)n); }
 
+// NVRTC also has copysign for a float with a double, so an integer there would fit two of them.
+#define __MUSTER_COPYSIGN(F) \
+  template <class N, class = typename __muster::promoted<__muster::number_kind<N>::value>::type> inline F copysign(N n, F x) { return copysign((F)n, x); } \
+  template <class N, class = typename __muster::promoted<__muster::number_kind<N>::value>::type> inline F copysign(F x, N n) { return copysign(x, (F)n); }
+__MUSTER_COPYSIGN(float) __MUSTER_COPYSIGN(double)
+
 namespace std {
 using ::size_t;
 using ::abs; using ::fabs; using ::fmin; using ::fmax; using ::fmod; using ::fma; using ::copysign;

@@ -10,6 +10,13 @@ template <class T> union argument {
   T value;
 };
 
+// may_throw picks a kernel from among its overloads, and says whether it was declared without noexcept.
+template <class Kernel> struct may_throw;
+template <class... A> struct may_throw<void (*)(A...)> {
+  static constexpr bool is(void (*)(A...)) { return true; }
+  static constexpr bool is(void (*)(A...) noexcept) { return false; }
+};
+
 inline void enter(const muster_block *block) {
   __muster_block = block;
   __muster_alone = block->alone;

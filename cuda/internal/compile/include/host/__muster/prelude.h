@@ -31,6 +31,9 @@
 #endif
 #define __maxnreg__(n)
 #define __builtin_assume(condition) ((void)0)
+#if __cplusplus < 202002L
+#define no_unique_address __muster_ignored  // as NVRTC ignores it, so that structs have the same size
+#endif
 #define NULL __null
 #define offsetof(type, member) __builtin_offsetof(type, member)
 
