@@ -23,7 +23,7 @@ func (c Compiler) Host(ctx context.Context, source Source) (*Module, error) {
 	if err != nil {
 		return nil, fmt.Errorf("compile %s for CPUs: %w", source.name(), err)
 	}
-	toolchain := slices.Concat(cxx, []string{fileIdentity(cxx[0]), cpuIdentity()}, languageFlags, libraryFlags())
+	toolchain := slices.Concat(cxx, []string{fileIdentity(cxx[0]), cpuIdentity()}, languageFlags, libraryFlags(), gccFlags)
 	image, err := c.cached(ctx, source, toolchain, func() (*Image, error) { return buildForHost(ctx, cxx, source) })
 	if err != nil {
 		return nil, err
@@ -41,6 +41,13 @@ var languageFlags = strings.Fields(`-std=c++17 -nostdinc -fPIC -fvisibility=hidd
 	-fno-threadsafe-statics -fsigned-char -fno-strict-aliasing -Wno-attributes -Wno-narrowing -pipe`)
 
 var surveyFlags = strings.Fields("-D__MUSTER_SURVEY -c -O0 -ffunction-sections -fdata-sections -fno-lto")
+
+// gccFlags are for the second pass, since only the first shows which compiler this is.
+var gccFlags = []string{
+	"-fno-extern-tls-init",      // or it calls a null initialiser for an extern __shared__ array in a template
+	"-fno-gnu-unique",           // or all copies of a module share the first one's instances of variable templates
+	"-fno-extended-identifiers", // NVRTC refuses names such as α
+}
 
 func libraryFlags() []string {
 	native := "-mcpu=native"
@@ -90,8 +97,7 @@ func buildForHost(ctx context.Context, cxx []string, source Source) (*Image, err
 	image := &Image{Kernels: found.kernels, Variables: found.variables, Log: log}
 	flags := libraryFlags()
 	if found.byGCC {
-		// It otherwise calls a null initialiser for an extern __shared__ array in a template, and takes names that NVRTC refuses, such as α.
-		flags = append(flags, "-fno-extern-tls-init", "-fno-extended-identifiers")
+		flags = append(flags, gccFlags...)
 	}
 	probes := append(layoutProbes(image), found.addressProbes()...)
 	err = t.withProbes(signatureProbe(image)+found.entries(), probes, func(appendix string) (err error) {
