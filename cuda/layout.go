@@ -20,8 +20,8 @@ type Layout struct {
 	// Align is the multiple of bytes at which a value must lie, or 0 if that is not known.
 	Align int
 	// Fields lists the numbers in the order of their declaration, with nested structs and arrays
-	// flattened. It is nil if the type is not known, as in PTX, or if it is or holds a pointer,
-	// a union, a bit-field or a class with a constructor or destructor, or holds over 1,024 numbers.
+	// flattened. It is nil if the type is not known, as in PTX, or is not a plain struct of at most 1,024
+	// numbers: one with a pointer, a union, a bit-field, a volatile or empty member, a constructor, a destructor or an operator=.
 	Fields []Field
 	// Pointer says that the type is itself a pointer.
 	Pointer bool
@@ -58,10 +58,14 @@ func (k *Kernel) Layout(param int) Layout {
 		return Layout{}
 	case k.function.Params[param].Kind == compile.Pointer:
 		return Layout{Size: pointerSize, Align: pointerSize, Pointer: true}
-	case param >= len(k.function.Layouts):
-		return Layout{Size: k.function.Params[param].Size}
+	case param < len(k.function.Layouts):
+		return newLayout(k.function.Layouts[param])
 	}
-	return newLayout(k.function.Layouts[param])
+	p := k.function.Params[param]
+	if p.Kind == compile.Scalar {
+		return newLayout(compile.Layout{Size: p.Size, Align: p.Size, Fields: []compile.Field{{Code: compile.Code(p.Type)}}})
+	}
+	return Layout{Size: p.Size}
 }
 
 // Pointee returns the layout of what a pointer parameter points to, or of one element if that is

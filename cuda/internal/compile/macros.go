@@ -18,7 +18,7 @@ var (
 	// notCode matches comments, strings and directives, but of a #define only the directive itself.
 	notCode    = lazy.Regexp(`(?m)//.*|"[^"\n]*"|^#define|^#.*`)
 	ownMacro   = lazy.Regexp(`(?m)^#(?:define|ifdef|ifndef) (\w+)`)
-	identifier = lazy.Regexp(`\b_?[A-Za-z]\w*`)
+	identifier = lazy.Regexp(`\b[A-Za-z_]\w*`)
 	plainName  = lazy.Regexp(`\b[A-Za-z]\w*`)
 )
 

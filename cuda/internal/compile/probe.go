@@ -14,7 +14,8 @@ import (
 
 const probesName = "<muster probes>"
 
-var probeLine = lazy.Regexp(probesName + `[:(](\d+)`)
+// probeLine matches a probe's place in a compiler's log. The second form is NVRTC's for an error within a template.
+var probeLine = lazy.Regexp(probesName + `[:(](\d+)|line (\d+) of ` + probesName)
 
 // layoutSymbol names the table of layout.h for a variable, or for the parameters of a kernel.
 func layoutSymbol(symbol string) string { return "__muster_layout_" + symbol }
@@ -44,7 +45,7 @@ func (t *tree) withProbes(appendix string, probes []string, pass func(appendix s
 		}
 		blamed := map[string]bool{}
 		for _, match := range probeLine().FindAllStringSubmatch(t.failureLog, -1) {
-			blamed[match[1]] = true
+			blamed[match[1]+match[2]] = true
 		}
 		if len(blamed) == 0 {
 			break

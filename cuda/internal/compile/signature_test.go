@@ -140,6 +140,19 @@ func TestVariablesAndLayouts(t *testing.T) {
 	})
 }
 
+func TestATypeThatDefeatsItsProbeLeavesOtherKernelsTheirLayouts(t *testing.T) {
+	source := compile.Source{Text: `template <class U> struct Never { typename U::none none; };
+		struct Odd { float y; template <class U, int = sizeof(Never<U>)> __device__ Odd(U) {} };
+		struct Outer { Odd odd; };
+		__global__ void a(Outer *) {}
+		__global__ void b(float2) {}`}
+	onBothCompilers(t, func(t *testing.T, build buildFunc) {
+		if got := must(build(source))(t).Kernels[1].Layouts; len(got) != 1 || len(got[0].Fields) != 2 {
+			t.Errorf("got %v", got)
+		}
+	})
+}
+
 // A variable that is missed, or that has another's name, is left out of checkpoints.
 func TestEveryVariableHasANameOfItsOwn(t *testing.T) {
 	source := compile.Source{Text: `#define COUNT(n) { static int n; *out += n++; }
@@ -159,8 +172,13 @@ func TestEveryVariableHasANameOfItsOwn(t *testing.T) {
 
 // With the fields before such a member alone, a launch would pass zeros for the rest in silence.
 func TestAStructThatOnlyStartsWithNumbersHasNoFields(t *testing.T) {
-	rests := []string{"float *p; int after;", "void *p[2];", "struct { const char *p; } inner;", "void (*f)();", "half2 h;", "Built b;", "struct {} none; int m;", "union { float f; float *p; };"}
+	rests := []string{"float *p; int after;", "void *p[2];", "struct { const char *p; } inner;", "void (*f)();", "half2 h;", "Built b;", "struct {} none; int m;", "union { float f; float *p; };",
+		"Greedy g;", "Greedy g[2]; int m;", "Forwarding f;", "Copying c;"}
 	text, params := "#include <cuda_fp16.h>\nstruct Built { float x; __device__ Built() {} };\nstruct Plain { int n; double d; };\n", ""
+	text += `struct Greedy { float x; int y; Greedy() = default; template <class U> __device__ constexpr Greedy(U u) : x(u), y(0) {} };
+		struct Forwarding { float x, y; Forwarding() = default; template <class U> __device__ Forwarding(U &&u) : x(u), y(0) {} };
+		struct Copying { float x, y; Copying() = default; template <class U> __device__ Copying(const U &u) : x(u.x), y(u.y) {} };
+	`
 	for i, rest := range rests {
 		text += fmt.Sprintf("struct S%d { int n; %s };\n", i, rest)
 		params += fmt.Sprintf("S%d, ", i)
@@ -195,14 +213,14 @@ func TestALaterMacroDoesNotRenameAKernelOrAVariable(t *testing.T) {
 		#define N 3
 		__constant__ float scale;
 		__device__ int defined;
-		extern "C" __global__ void k(float *x) { *x = scale + defined++; }
+		extern "C" __global__ void __k(float *x) { *x = scale + defined++; }
 		extern "C" __global__ void other(int *) {}
 		template <class U, int Count> __global__ void each(U *) {}
 		__device__ int n;
 		#define scale n
-		#define k other`}
+		#define __k other`}
 	onBothCompilers(t, func(t *testing.T, build buildFunc) {
-		expectSignatures(t, build, source, map[string]string{"k": "[float32*]", "other": "[int32*]", "each<float, 3>": "[float32*]"})
+		expectSignatures(t, build, source, map[string]string{"__k": "[float32*]", "other": "[int32*]", "each<float, 3>": "[float32*]"})
 		variables := must(build(source))(t).Variables
 		if got := variables[len(variables)-1]; fmt.Sprint(got.Name, got.Layout.Fields) != "scale[{0 9}]" {
 			t.Errorf("got %v", got)

@@ -23,8 +23,9 @@ struct marker {
     for (auto &byte : bytes.at) byte = code<T>::value == 15 ? 1 : 0x80 | code<T>::value;  // a bool can only be 0 or 1
     return __builtin_bit_cast(T, bytes);
   }
+  // A class with a template constructor would take a marker as if it were one number. With this as a second way, it takes none.
+  template <class T, typename only_if<__is_class(T) && !code<T>::number>::type = 0, typename only_if<!__is_aggregate(T)>::type = 0> operator T() = delete;
 };
-struct anything { template <class T> operator T() const; };
 template <class T> struct holder { T held; };
 
 template <int... I> struct series {
@@ -38,17 +39,17 @@ template <int N, bool Odd = N % 2> struct repeat { using type = typename repeat<
 template <int N> struct repeat<N, true> : one_more<typename repeat<N - 1>::type> {};
 template <> struct repeat<0, false> { using type = series<>; };
 
-// accepts says whether a T can be initialised from a marker for each I, and then a Last.
-// It is a class, since NVRTC would take a function's failure with one Last for its failure with all.
-template <class T, class Last, class Series, class = void> struct accepts { enum { value = false }; };
-template <class T, class Last, int... I>
-struct accepts<T, Last, series<I...>, decltype(void(holder<T>{(void(I), marker{})..., Last{}}))> { enum { value = true }; };
+// accepts says whether a T can be initialised from a marker for each I, and goes_on whether it has a member after those.
+template <class T, class Series, class = void> struct accepts { enum { value = false }; };
+template <class T, int... I> struct accepts<T, series<I...>, decltype(void(holder<T>{(void(I), marker{})...}))> { enum { value = true }; };
+template <class T, class Series, class = void> struct goes_on { enum { value = false }; };
+template <class T, int... I> struct goes_on<T, series<I...>, decltype(void(holder<T>{(void(I), marker{})..., {}}))> { enum { value = true }; };
 
 // markers counts the numbers that a T starts with, by bisection.
 template <class T, int Low, int High> constexpr int markers() {
   constexpr int middle = (Low + High + 1) / 2;
   if constexpr (Low == High) return Low;
-  else if constexpr (bool(accepts<T, marker, typename repeat<middle - 1>::type>::value)) return markers<T, middle, High>();
+  else if constexpr (bool(accepts<T, typename repeat<middle>::type>::value)) return markers<T, middle, High>();
   else return markers<T, Low, middle - 1>();
 }
 
@@ -60,11 +61,11 @@ template <class T> struct hides_members<T, typename only_if<(void(__builtin_bit_
 // A sample with a destructor would need code to run at the start, for which a source is refused.
 template <class T> constexpr int field_count() {
   if constexpr (!__is_class(T) || code<T>::value != 0 || alignof(T) > 64) return 0;
-  else if constexpr (!__has_trivial_destructor(T)) return 0;
+  else if constexpr (!__is_aggregate(T) || !__has_trivial_destructor(T)) return 0;
   else if constexpr (bool(hides_members<T>::value)) return 0;
   else {
     constexpr int count = markers<T, 0, (sizeof(T) < 1024 ? sizeof(T) : 1024)>();
-    return accepts<T, anything, typename repeat<count>::type>::value ? 0 : count;
+    return goes_on<T, typename repeat<count>::type>::value ? 0 : count;
   }
 }
 
