@@ -137,9 +137,16 @@ struct Plain { float x, y, z; };
 struct __align__(16) Padded { float x, y, z; };
 struct Body { float mass; int id; float y; __device__ Body() {} };
 struct Mixed { int id; float y; };
+struct __align__(16) Gapped { float x; int id; float y; };
+struct Greedy { float x; int y; Greedy() = default; template <class U> __device__ Greedy(U u) : x(u), y(0) {} };
+__constant__ Mixed mixed[2];
+__global__ void change(Mixed *in, float *out) {}
+__global__ void fromMixed(float *out) { *out = mixed[1].y; }
 union Either { float y; int n; };
 template <class U> struct Never { typename U::none none; };
-struct Odd { float y; template <class U, int = sizeof(Never<U>)> __device__ Odd(U) {} };  // It defeats the probe of layouts.
+struct Odd { float y; template <class U, int = sizeof(Never<U>)> __device__ Odd(U) {} };
+struct Outer { Odd odd; };  // It defeats the probe of layouts.
+__global__ void scaled(const Outer *, float s, float *out) { *out = s; }
 __constant__ Built built[8];
 __global__ void any(const void *in, float *out) { *out = ((const float *)in)[1]; }
 __global__ void fromSymbol(float *out) { *out = built[1].y; }
@@ -159,17 +166,25 @@ __global__ void first(const short *in, float *out) { *out = *in; }`
 		start(table+"float32", spell("second<Built>", "float32")).expect(map[string]string{"out.csv": "5\n"})
 		start(table+"float32", "{kernel: fromSymbol, threads: 1, args: [out], symbols: {built: {float32: in}}}").expect(map[string]string{"out.csv": "5\n"})
 		start("shape: [2, 2], fill: 7, dtype: float32", spell("second<Mixed>", "float32")).expect(map[string]string{"out.csv": "7\n"})
+		start("shape: [2, 2], fill: 7, dtype: float32", "{kernel: fromMixed, threads: 1, args: [out], symbols: {mixed: {float32: in}}}").expect(map[string]string{"out.csv": "7\n"})
+		start(table+"float32", "{kernel: scaled, threads: 1, args: [null, 2, out]}").expect(map[string]string{"out.csv": "2\n"})
 		start(table+"float32", launch("any")).expect(map[string]string{"out.csv": "2\n"})
 		start(table+"float32", launch("second<Plain>")).expect(map[string]string{"out.csv": "5\n"})
 		start("shape: [2, 4], fill: 7, dtype: float32", launch("second<Padded>")).expect(map[string]string{"out.csv": "7\n"})
 		start("shape: 2, fill: 1, dtype: uint8", launch("first")).expect(map[string]string{"out.csv": "257\n"})
 
-		for _, hidden := range []string{"Built", "Body", "Either", "Odd"} {
+		for _, hidden := range []string{"Built", "Body", "Either", "Odd", "Greedy"} {
 			start(table+"float32", launch("second<"+hidden+">")).fail("write {float32: in} in place of in")
 		}
 		start(table+"float32", "{symbols: {built: in}}").fail("write {float32: in} in place of in")
 		start("shape: [2, 2], fill: 7, dtype: float32", launch("second<Mixed>")).fail("write {float32: in} in place of in")
 		start(table+"float32", spell("second<Mixed>", "float32")).fail("in is a table whose numbers are all read as float32")
+		start("shape: [2, 2], dtype: float32", spell("change", "float32")).fail("make the pointer const")
+		start("shape: [4, 3], dtype: float32", spell("second<Gapped>", "float32")).fail("which is padded to 16")
+		start("shape: [4, 12], dtype: uint8", launch("second<Gapped>")).fail("which is padded to 16")
+		start(table+"uint8", spell("second<Built>", "uint8")).fail("in is a table of uint8")
+		start(table+"float32", "{kernel: scaled, threads: 1, args: [in, 2, out]}").fail("write {float32: in} in place of in")
+		start(table+"float32", "{kernel: scaled, threads: 1, args: [null, {int32: 2}, out]}").fail("spelled int32, but the parameter is float32")
 		start(table+"int32", spell("second<Built>", "float32")).fail("in is int32, but is spelled float32")
 		start(table+"int32", spell("second<Plain>", "int32")).fail("in is int32, but the parameter is a pointer to {float32")
 		start(table+"float64", spell("second<Built>", "float64")).fail("holds no number of over 4 bytes")
@@ -178,6 +193,16 @@ __global__ void first(const short *in, float *out) { *out = *in; }`
 		start(table+"float32", launch("second<Padded>")).fail("which is padded to 16")
 		start(table+"uint8", launch("first")).fail("in is uint8, but the parameter is a pointer to {int16}")
 		start(table+"uint8", "{symbols: {shorts: in}}").fail("in is uint8, but the variable is made of {int16}")
+	})
+}
+
+func TestEachJobHasItsOwnInstanceOfAVariableTemplate(t *testing.T) {
+	const source = `template <class T> __device__ T total = 1;
+__global__ void add(float *out) { *out = total<float> += 1; }`
+	onEachDevice(t, 1, func(r *rig) {
+		const text = "kernels: k.cu\ndevice: cpu\narrays: {out: {shape: 1, dtype: float32}}\nsteps: [{kernel: add, threads: 1, args: [out]}]\noutputs: {out: out.csv}\n"
+		r.start(r.write(text+"symbols: {total<float>: 5}", "k.cu", source), shape{}).expect(map[string]string{"out.csv": "6\n"})
+		r.start(r.write(text, "k.cu", source), shape{}).expect(map[string]string{"out.csv": "2\n"})
 	})
 }
 
@@ -205,7 +230,7 @@ func TestValuesAndSymbols(t *testing.T) {
 			"{kernel: unpack, threads: 1, args: [out, [2, 0, 0, 0, 0], [1, 2, 3], null]}": "bool cannot hold 2",
 			"{kernel: pointers, threads: 1, args: [x, null, null, null]}":                 "x could be split within one; add align: 4",
 			"{kernel: pointers, threads: 1, args: [two, null, null, null]}":               "two has 8 bytes, but the parameter points to elements of 16",
-			"{kernel: pointers, threads: 1, args: [null, {float64: out}, two, null]}":     "argument 3: two is float32, but the parameter is a pointer to {int16}",
+			"{kernel: pointers, threads: 1, args: [null, null, two, null]}":               "argument 3: two is float32, but the parameter is a pointer to {int16}",
 			"{kernel: pointers, threads: 1, args: [null, null, null, out]}":               "points to pointers",
 			"{symbols: {weight: 1}}":                                                      `did you mean "weights"`,
 			"{symbols: {weights: [1, 2]}}":                                                "it takes 4 values",

@@ -62,62 +62,14 @@ func (p parameter) matchArray(a *plan.Array, spelled dtype.Type) error {
 	case a.Type == 0 || a.Shape == nil: // Its file is on the nodes, which check it again.
 		return nil
 	}
-	takesAny := p.untyped || p.pointee.Void
-	if err := checkSpelled(a, spelled, p.Type != 0 || p.pointee.Fields != nil || takesAny); err != nil {
-		return err
+	element := elementType{
+		Layout: p.pointee, description: "the parameter is " + p.String(),
+		hidden: p.Type == 0 && p.pointee.Fields == nil && !p.pointee.Void && !p.untyped, writes: !p.Const,
 	}
-	if err := checkReadableAs(a, spelled, p.pointee, "the parameter is "+p.String()); err != nil {
+	if err := element.check(a, spelled); err != nil {
 		return err
 	}
 	return checkUncut(a, int64(p.pointee.Size))
-}
-
-// checkSpelled has the job say what the kernel reads an array as, unless the kernel's own types are enough to check it.
-func checkSpelled(a *plan.Array, spelled dtype.Type, known bool) error {
-	switch {
-	case spelled != 0 && spelled != a.Type:
-		return fmt.Errorf("%s is %v, but is spelled %v; set dtype: %[3]v for it", a.Name, a.Type, spelled)
-	case spelled == 0 && !known:
-		return fmt.Errorf("the members of the type that reads %s cannot be seen, as in a union or a struct with a constructor or a pointer; "+
-			"if it is laid out like the array's %v numbers, write {%[2]v: %[1]s} in place of %[1]s, and otherwise use a plain struct", a.Name, a.Type)
-	}
-	return nil
-}
-
-// checkReadableAs refuses an array whose bytes would give other numbers when they are read as elements
-// with a layout. The error quotes reader, which says what reads them.
-func checkReadableAs(a *plan.Array, spelled dtype.Type, layout cuda.Layout, reader string) error {
-	if layout.Fields == nil {
-		// The members are not known, but none of them can be wider than the struct's alignment.
-		if layout.Align != 0 && a.Type.Size() > layout.Align {
-			return fmt.Errorf("%s is %v, but the kernel's type holds no number of over %d bytes; change its dtype or the kernel", a.Name, a.Type, layout.Align)
-		}
-		return nil
-	}
-	// A short has no dtype, and is often how a kernel takes the bits of a 16-bit float.
-	holdsType := func(f cuda.Field) bool { return f.Type == a.Type || f.Type == 0 && f.Size == a.Type.Size() }
-	first := layout.Fields[0]
-	mixed := slices.ContainsFunc(layout.Fields, func(f cuda.Field) bool { return f.Type != first.Type || f.Size != first.Size })
-	numberBytes := int64(first.Size * len(layout.Fields))
-	padded := numberBytes != int64(layout.Size)
-	// Bytes stand in only for what no dtype describes, and the cells of a table are never bytes.
-	asBytes := a.Type == dtype.Uint8 && !a.Table && (mixed || padded || first.Type == 0)
-	switch {
-	case asBytes:
-		return nil
-	case a.Table && mixed:
-		return fmt.Errorf("%s is a table whose numbers are all read as %v, but %s; give the struct's fields that one type, or read each type's columns as an array of its own",
-			a.Name, a.Type, reader)
-	case !slices.ContainsFunc(layout.Fields, holdsType):
-		return fmt.Errorf("%s is %v, but %s; change its dtype or the kernel", a.Name, a.Type, reader)
-	case mixed && spelled == 0:
-		return fmt.Errorf("%s is all %v, but %s; give each type an array of its own, or, if %[1]s holds the bits of the other types in their places, write {%[2]v: %[1]s} in place of %[1]s",
-			a.Name, a.Type, reader)
-	case !mixed && padded && len(a.Shape) > 1 && a.RowBytes() == numberBytes:
-		return fmt.Errorf("a row of %s has %d bytes, but %s, which is padded to %d; add columns for the padding, or drop the struct's alignment",
-			a.Name, numberBytes, reader, layout.Size)
-	}
-	return nil
 }
 
 // checkUncut refuses an array that would end, or be split, in the middle of a vector or a struct of the given size.

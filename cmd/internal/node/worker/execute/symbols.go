@@ -6,7 +6,6 @@ import (
 	"fmt"
 
 	"github.com/muster-gpu/muster/cuda"
-	"github.com/muster-gpu/muster/dtype"
 	"github.com/muster-gpu/muster/internal/kernel/plan"
 	"github.com/muster-gpu/muster/internal/naming"
 )
@@ -66,15 +65,10 @@ func (s *symbol) match() error {
 		return nil
 	case v.Type != 0 && v.Type != a.Type:
 		return fmt.Errorf("%s is %v, but the variable is %v", a.Name, a.Type, v.Type)
-	case v.Type == 0 && v.Layout.Fields != nil && a.Type != dtype.Uint8:
-		return fmt.Errorf("%s is %v, but the variable is made of %v; give a list of values, or its bytes as uint8", a.Name, a.Type, v.Layout)
 	case a.Bytes() > int64(v.Size):
 		return fmt.Errorf("%s has %d bytes, but the variable has only %d", a.Name, a.Bytes(), v.Size)
 	}
-	if err := checkSpelled(a, s.Spelled, v.Layout.Fields != nil); err != nil {
-		return err
-	}
-	return checkReadableAs(a, s.Spelled, v.Layout, "the variable is made of "+v.Layout.String())
+	return elementType{Layout: v.Layout, description: "the variable is made of " + v.Layout.String(), hidden: v.Layout.Fields == nil}.check(a, s.Spelled)
 }
 
 func (s *symbol) pack(eval evaluator) ([]byte, error) {
