@@ -3,6 +3,7 @@ package reaper
 import (
 	"os"
 	"slices"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -20,8 +21,8 @@ type deferral struct {
 	suspended bool
 	held      []*os.File
 	// drain is the time from the programs' end to the signal, in which the last of their output is passed on.
-	drain time.Duration
-	due   time.Time
+	drain    time.Duration
+	draining *respite
 }
 
 // deferSome takes out of the chosen processes those that a program needs while it saves, and returns the rest.
@@ -107,11 +108,12 @@ func (m *member) filters(writer *member, ends []pipeEnd) bool {
 
 // signalDeferred sends the SIGTERMs that have become due.
 func (l *loop) signalDeferred() {
+	all := sync.OnceValue(func() members { return readMembers(l.inputs) })
 	l.deferred = slices.DeleteFunc(l.deferred, func(d *deferral) bool {
-		if d.due.IsZero() && !slices.ContainsFunc(d.awaited, func(m *member) bool { return m.Alive() }) {
-			d.due = time.Now().Add(d.drain)
+		if d.draining == nil && !slices.ContainsFunc(d.awaited, func(m *member) bool { return m.Alive() }) {
+			d.draining = newRespite(d.drain, all(), time.Now())
 		}
-		if d.Alive() && (d.due.IsZero() || time.Now().Before(d.due)) {
+		if d.Alive() && (d.draining == nil || !d.draining.over(all(), time.Now())) {
 			return false
 		}
 		l.askToSave(members{d.member})

@@ -95,6 +95,9 @@ func (m *member) traps(signal syscall.Signal) bool {
 	return m.shell && m.caught.has(signal) && !m.caught.has(syscall.SIGVTALRM) && signal != syscall.SIGINT
 }
 
+// starting reports whether the process is a shell that has just forked, and has hardly run since.
+func (m *member) starting() bool { return m.shell && m.forked && !m.asleep && m.cpuTime == 0 }
+
 // interactive reports whether the process is a shell with job control, which no SIGTERM ends.
 func (m *member) interactive() bool { return m.shell && m.ignored.has(syscall.SIGTTOU) }
 

@@ -10,7 +10,7 @@
 //
 // In the parent run reaper.go (the handle), output.go, orphans.go and pause.go. In the reaper run
 // child.go (its loop), command.go, inherit.go and limits.go, which start the ranks, and stop.go, recipients.go,
-// deferral.go, members.go, pipes.go and shm.go, which end them. protocol.go has the messages between the two.
+// deferral.go, respite.go, members.go, pipes.go and shm.go, which end them. protocol.go has the messages between the two.
 package reaper
 
 import (

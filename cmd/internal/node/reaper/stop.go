@@ -37,9 +37,10 @@ type ending struct {
 	terminated map[Identity]bool // those that have had their SIGTERM: many programs take a second one as an order to give up
 	saving     []Identity        // those that handled it in the first stage
 	deferred   []*deferral
-	dismissed  bool      // the second stage does not wait for the ranks
-	cutShortBy string    // the limit at which all is killed, if it is one
-	leftSince  time.Time // when the second stage began
+	dismissed  bool   // the second stage does not wait for the ranks
+	cutShortBy string // the limit at which all is killed, if it is one
+	hungUp     bool
+	lingering  *respite // from the second stage's first look
 	filters    map[Identity]activity
 	killPause  time.Duration
 
@@ -78,7 +79,7 @@ func (l *loop) stop() {
 		return
 	}
 	l.memory.interrupted = true
-	all := readMembers(l.inputs)
+	all := l.readSettledMembers()
 	for _, m := range all {
 		index, isRank := l.running[m.PID]
 		m.server = isRank && l.commands[index].Server
@@ -91,6 +92,17 @@ func (l *loop) stop() {
 		}
 	})
 	l.graceOver = time.After(l.grace)
+}
+
+// readSettledMembers first lets the shells that have just forked start their programs. Until then each has a copy of
+// its parent's trap, which would swallow the SIGTERM, and the program would run for all of the grace.
+func (l *loop) readSettledMembers() members {
+	for deadline := time.Now().Add(linger); ; time.Sleep(time.Millisecond) {
+		all := readMembers(l.inputs)
+		if !slices.ContainsFunc(all, func(m *member) bool { return m.starting() && m.traps(syscall.SIGTERM) }) || time.Now().After(deadline) {
+			return all
+		}
+	}
 }
 
 // dismiss lets the second stage begin while ranks run. A program that ignores SIGTERM keeps its grace.
@@ -134,17 +146,17 @@ func (l *loop) clearUp() {
 	if l.saving = slices.DeleteFunc(l.saving, func(i Identity) bool { return !i.Alive() }); len(l.saving)+len(l.deferred) > 0 {
 		return
 	}
-	if l.leftSince.IsZero() {
-		l.leftSince = time.Now()
-		if l.dismissed {
-			l.hangUpShells()
-			return // until the next look, a server passes on the last output
-		}
+	if l.dismissed && !l.hungUp {
+		l.hangUpShells()
+		return // until the next look, a server passes on the last output
 	}
 	all := readMembers(l.inputs)
 	left := l.withoutFilters(all)
+	if l.lingering == nil {
+		l.lingering = newRespite(linger, left, time.Now())
+	}
 	switch {
-	case time.Since(l.leftSince) < linger:
+	case !l.lingering.over(left, time.Now()):
 		l.terminate(l.dueForSIGTERM(left))
 	case len(left) == len(all):
 		l.cutShortBy = fmt.Sprintf("after it had done nothing for %s", filterIdle)
@@ -158,6 +170,7 @@ func (l *loop) clearUp() {
 }
 
 func (l *loop) hangUpShells() {
+	l.hungUp = true
 	for _, m := range readMembers(l.inputs) {
 		if m.interactive() {
 			_ = m.signal(syscall.SIGHUP)
@@ -166,12 +179,11 @@ func (l *loop) hangUpShells() {
 }
 
 // dueForSIGTERM leaves out the children of those that have had it, which their handlers may have started.
-// At first it also leaves out a shell that has just forked and has yet to run, since it may be about to become a filter.
+// It also leaves out a shell that is starting, since it may be about to become a filter.
 func (l *loop) dueForSIGTERM(left members) (due members) {
 	passed := map[int]bool{}
 	for _, m := range left {
-		starting := m.shell && m.forked && !m.asleep && time.Since(l.leftSince) < linger/2
-		passed[m.PID] = passed[m.parent] || l.terminated[m.Identity] || starting
+		passed[m.PID] = passed[m.parent] || l.terminated[m.Identity] || m.starting()
 		if !passed[m.PID] {
 			due = append(due, m)
 		}

@@ -1,6 +1,7 @@
 package reaper
 
 import (
+	"errors"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -143,12 +144,30 @@ func TestAMountIsServedWhileAHandlerSaves(t *testing.T) {
 	if err := unix.Access("/dev/fuse", unix.R_OK); err != nil {
 		t.Skip("/dev/fuse cannot be opened: ", err)
 	}
-	a := start(t, forever, shell(0, idle+` 3</dev/fuse & until [ -e /proc/$!/fd/3 ]; do :; done
+	a := start(t, forever, shell(0, idle+` 3</dev/fuse & until grep -q "(sleep) S" /proc/$!/stat; do :; done
 		trap 'sleep 0.2; grep -q "(sleep) S" /proc/$!/stat && echo saved; exit' TERM; echo ready; wait`))
 	a.awaitOutput(0, "ready")
 	a.Stop()
 	a.finish()
 	a.wantOutput(0, "ready\nsaved\n")
+}
+
+// In real time on one CPU, the shell's fork cannot run until the shell has finished counting.
+func TestAProgramThatIsAboutToStartGetsItsSIGTERM(t *testing.T) {
+	t.Parallel()
+	var allowed unix.CPUSet
+	if err := errors.Join(exec.CommandContext(t.Context(), "chrt", "-f", "1", "true").Run(), unix.SchedGetaffinity(0, &allowed)); err != nil || allowed.Count() < 2 {
+		t.Skip("it takes two CPUs and the right to run in real time: ", err)
+	}
+	p := shell(0, `trap : TERM; `+idle+` & echo ready; i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done; wait; wait`)
+	p.Args, p.CPUs = append([]string{"chrt", "-f", "1"}, p.Args...), []int{0}
+	for !allowed.IsSet(p.CPUs[0]) {
+		p.CPUs[0]++
+	}
+	a := start(t, forever, p)
+	a.awaitOutput(0, "ready")
+	a.Stop()
+	a.finish()
 }
 
 func TestASignalThatNothingHandlesEndsTheRank(t *testing.T) {
@@ -211,7 +230,7 @@ func TestAKilledJobLeavesOnlyWhatIsNotItsOwnInSharedMemory(t *testing.T) {
 	for name, end := range map[string]func(*attempt){
 		"killed": (*attempt).Kill, "stopped": (*attempt).Stop, "tracked": (*attempt).Kill,
 		"killed by the kernel": func(a *attempt) {
-			time.Sleep(2 * samplePause) // a sample gives no sign
+			time.Sleep(3 * samplePause) // a sample gives no sign
 			_ = syscall.Kill(a.Pids()[0], syscall.SIGKILL)
 		},
 	} {
