@@ -197,6 +197,10 @@ func (f *feeder) feed(ctx context.Context, c *Client, request api.Input) error {
 				f.add(chunk)
 			}
 		}
+		select {
+		case f.window = <-f.windows: // keys must not overtake it
+		default:
+		}
 		for len(f.chunks) > 0 && len(f.pending) < inputChunk {
 			f.add(<-f.chunks)
 		}
