@@ -7,8 +7,12 @@ import (
 	"time"
 )
 
-// clientPatience is how long an attempt that ends waits for a session's client to read on.
-const clientPatience = time.Second
+const (
+	// clientPatience is how long an attempt that ends waits for a session's client to read on.
+	clientPatience = time.Second
+	// exitPatience is how long it then waits for the client to fetch the last output and the exit code, which would be lost.
+	exitPatience = 5 * time.Second
+)
 
 // Stop gives SIGTERM and the grace to the ranks, and to the programs of the sessions.
 func (h *ProcessHandle) Stop() {
@@ -87,7 +91,7 @@ func (s *session) dismiss(graceEnd time.Time) {
 }
 
 func (s *session) awaitClient() {
-	defer time.AfterFunc(clientPatience, func() { s.update(func() { s.abandoned = true }) }).Stop()
+	defer time.AfterFunc(exitPatience, func() { s.update(func() { s.abandoned = true }) }).Stop()
 	s.update(func() {
 		for !s.told && !s.abandoned {
 			s.changed.Wait()
