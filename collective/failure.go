@@ -14,9 +14,13 @@ import (
 	"github.com/muster-gpu/muster/internal/rendezvous"
 )
 
-// verdictWait is how long a rank that has lost a peer waits for its node to say why.
-// The peer's end is then on record before this rank's, so the job blames the right one.
-const verdictWait = time.Second
+const (
+	// verdictWait is how long a rank that has lost a peer waits for its node to say why.
+	// The peer's end is then on record before this rank's, so the job blames the right one.
+	verdictWait = time.Second
+	// exitWait takes its place if the peer has closed its communicator, after which its program may take a while to exit.
+	exitWait = 4 * time.Second
+)
 
 // Reach returns nil if a rank can still take part in calls, and otherwise why not: it has left, or the communicator is broken.
 // It does not wait, and may be used while a call is under way.
@@ -70,8 +74,12 @@ func (c *communicator) verdict(during string, err error) error {
 	if !isPeer && !errors.Is(err, gpu.ErrNetwork) {
 		return err
 	}
+	wait := verdictWait
+	if isPeer && c.audit.Gone(lost.Rank) != nil {
+		wait = exitWait
+	}
 	ctx, cancel := context.WithCancelCause(context.Background())
-	defer time.AfterFunc(verdictWait, func() { cancel(err) }).Stop()
+	defer time.AfterFunc(wait, func() { cancel(err) }).Stop()
 	defer c.member.watch(func(ending rendezvous.Ending) {
 		switch rank := slices.Index(c.ranks, ending.Rank); {
 		case rank >= 0 && rank != c.rank && ending.Cause != "":

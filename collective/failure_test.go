@@ -133,9 +133,9 @@ func init() {
 			return err
 		}
 		if comm.Rank() == 0 {
-			return comm.AllReduce(ctx, buffer, buffer, Sum)
+			return failTogether(ctx, comm, comm.AllReduce(ctx, buffer, buffer, Sum))
 		}
-		return comm.Broadcast(ctx, buffer, 0)
+		return failTogether(ctx, comm, comm.Broadcast(ctx, buffer, 0))
 	}
 	programs["times-out-on-device"] = func(ctx context.Context, comm *Comm) error {
 		buffer, err := deviceFloats(ctx, comm, 16)
@@ -144,12 +144,20 @@ func init() {
 		}
 		if comm.Rank() == 1 {
 			<-comm.state.audit.Broken()
-			return nil
+			return failTogether(ctx, comm, nil)
 		}
-		ctx, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
+		brief, cancel := context.WithTimeout(ctx, 200*time.Millisecond)
 		defer cancel()
-		return comm.AllReduce(ctx, buffer, buffer, Sum)
+		return failTogether(ctx, comm, comm.AllReduce(brief, buffer, buffer, Sum))
 	}
+}
+
+// failTogether returns err once the other of two ranks has its own. Otherwise word of this one's exit could reach it before the cause.
+func failTogether(ctx context.Context, comm *Comm, err error) error {
+	session := comm.state.member.session
+	told := session.Put(ctx, "failed", nil)
+	_, heard := session.Get(ctx, 1-comm.Rank(), "failed")
+	return errors.Join(err, told, heard)
 }
 
 func lastRankDies(allocate func(context.Context, *Comm, int) (Buffer, error)) program {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -22,6 +23,7 @@ import (
 const (
 	envProgram  = "COLLECTIVE_TEST_PROGRAM"
 	envWorker   = "COLLECTIVE_TEST_WORKER"
+	envStarting = "COLLECTIVE_TEST_STARTING"
 	withIPC     = "MUSTER_CUDA_IPC="
 	testTimeout = 2 * time.Minute
 )
@@ -42,6 +44,7 @@ func TestMain(m *testing.M) {
 	if os.Getenv(envWorker) == "true" {
 		join = process.Join
 	}
+	awaitOtherProcesses(ctx)
 	var ranks sync.WaitGroup
 	for address := range strings.FieldsSeq(os.Getenv(rendezvous.EnvAddress)) {
 		ranks.Go(func() {
@@ -62,6 +65,17 @@ func TestMain(m *testing.M) {
 	if err := process.Close(); err != nil {
 		fmt.Println(err)
 		os.Exit(1)
+	}
+}
+
+// awaitOtherProcesses keeps a short stall timeout from counting a slow start. Each process removes its own file from a folder.
+func awaitOtherProcesses(ctx context.Context) {
+	own := os.Getenv(envStarting)
+	_ = os.Remove(own)
+	for ; ctx.Err() == nil; time.Sleep(time.Millisecond) {
+		if starting, _ := os.ReadDir(filepath.Dir(own)); len(starting) == 0 {
+			return
+		}
 	}
 }
 
@@ -120,6 +134,12 @@ func runProcesses(t *testing.T, gang rendezvous.Gang, names string, environment 
 
 	ctx, cancel := context.WithTimeout(t.Context(), testTimeout+10*time.Second)
 	defer cancel()
+	starting := t.TempDir()
+	for host := range ranksOf {
+		if err := os.WriteFile(filepath.Join(starting, host), nil, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
 	var processes sync.WaitGroup
 	for host, ranks := range ranksOf {
 		addresses := ""
@@ -129,7 +149,7 @@ func runProcesses(t *testing.T, gang rendezvous.Gang, names string, environment 
 		command := exec.CommandContext(ctx, os.Args[0])
 		command.Env = append(os.Environ(), envProgram+"="+names, rendezvous.EnvAddress+"="+addresses,
 			"NCCL_HOSTID="+host, "NCCL_SOCKET_IFNAME==lo", "NCCL_IB_DISABLE=1", "MUSTER_CUDA_IPC=0", "GORACE=atexit_sleep_ms=0")
-		command.Env = append(append(command.Env, fmt.Sprint(envWorker, "=", gang.ProcessPerDevice)), environment...)
+		command.Env = append(append(command.Env, fmt.Sprint(envWorker, "=", gang.ProcessPerDevice), envStarting+"="+filepath.Join(starting, host)), environment...)
 		processes.Go(func() {
 			cause := ""
 			output, err := command.CombinedOutput()

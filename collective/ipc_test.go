@@ -3,10 +3,12 @@
 package collective
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -197,8 +199,13 @@ func givesUpASend(ctx context.Context, c *Comm) error {
 		_, err := m.session.Get(ctx, 1, "gave up")
 		return errors.Join(err, c.Recv(ctx, buffer, 1))
 	}
-	brief, cancel := context.WithTimeout(ctx, 50*time.Millisecond)
-	defer cancel()
+	brief, cancel := context.WithCancel(ctx)
+	go func() { // It gives up once its loan has been sent.
+		defer cancel()
+		for stacks := make([]byte, 1<<20); !bytes.Contains(stacks[:runtime.Stack(stacks, true)], []byte("AwaitReceipts")) && brief.Err() == nil; {
+			time.Sleep(time.Millisecond)
+		}
+	}()
 	err = errors.Join(c.Send(brief, buffer, 2), m.session.Put(ctx, "gave up", nil))
 	awaitEndings(ctx, m, 2) // Its buffer is there until then.
 	return err

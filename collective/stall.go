@@ -15,17 +15,18 @@ const (
 	noticeStallAfter = 5 * time.Second
 	watchPeriod      = 200 * time.Millisecond
 	// A reporter that has not been called for pauseGap was paused or suspended with its job, and that is no stall.
-	pauseGap = 10 * watchPeriod
+	// It is shorter than the silence after which the auditor takes a rank for frozen, or a pause in between would blame one.
+	pauseGap = 8 * watchPeriod
 )
 
 // stallReporter returns a function that is told, again and again, what has been holding up the ranks and for how long.
 // It passes changes on to the node. Past the job's stall timeout it fails the job, and returns why.
 func (m *member) stallReporter() func(audit.Stall) error {
-	shown := ""
-	var called, woken time.Time
+	shown, called := "", time.Now()
+	var woken time.Time
 	return func(stall audit.Stall) error {
 		now := time.Now()
-		if !called.IsZero() && now.Sub(called) > pauseGap {
+		if now.Sub(called) > pauseGap {
 			woken = now
 		}
 		called, stall.Waited = now, min(stall.Waited, now.Sub(woken))

@@ -78,7 +78,7 @@ func TestAStallIsTracedToTheRankThatWaitsForNobody(t *testing.T) {
 func TestShrinkReportsARankThatGaveUpAndLivesOn(t *testing.T) {
 	t.Parallel()
 	gang := recovering(gangOf("aab", rendezvous.CPU))
-	gang.StallTimeout = time.Second
+	gang.StallTimeout = 3 * time.Second
 	err := runGang(t.Context(), gang, func(ctx context.Context, comm *Comm) error {
 		step, cancel := context.WithCancel(ctx)
 		defer cancel()
@@ -91,7 +91,7 @@ func TestShrinkReportsARankThatGaveUpAndLivesOn(t *testing.T) {
 		next, err := comm.Shrink(ctx)
 		return errors.Join(err, next.Close())
 	})
-	if !contains(err, "stalled for 1s: Shrink waits for the end of rank 1, which broke the communicator") {
+	if !contains(err, "stalled for 3s: Shrink waits for the end of rank 1, which broke the communicator") {
 		t.Errorf("got %v", err)
 	}
 }

@@ -151,11 +151,13 @@ def test_a_call_times_out(on_ranks, tmp_path):
             with pytest.raises(muster.Timeout, match="barrier: timed out after 50ms"):
                 comm.barrier()
             (tmp_path / "over").touch()
+            wait_for((tmp_path / "heard").exists)  # Word of its exit could overtake the cause.
         else:
             wait_for((tmp_path / "over").exists)
             with pytest.raises(muster.PeerError, match="lost rank 0: it gave up: timed out"):
                 comm.barrier()
                 comm.barrier()
+            (tmp_path / "heard").touch()
 
     on_ranks(2, program)
 
@@ -169,6 +171,7 @@ def test_threads_and_signal_handlers_run_while_a_call_waits(on_ranks, tmp_path):
             with pytest.raises(muster.PeerError, match="it gave up: interrupted"):
                 comm.barrier()
                 comm.barrier()
+            (tmp_path / "heard").touch()
             return
         signal.signal(signal.SIGUSR1, lambda *_: (tmp_path / "handled").touch())
         signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -178,6 +181,7 @@ def test_threads_and_signal_handlers_run_while_a_call_waits(on_ranks, tmp_path):
         with pytest.raises(KeyboardInterrupt):
             comm.barrier()
         (tmp_path / "interrupted").touch()
+        wait_for((tmp_path / "heard").exists)
 
     on_ranks(2, program)
 
@@ -216,10 +220,10 @@ def test_a_fork_is_refused_and_does_no_harm(on_ranks):
 SURVIVE = """
 import array, os, muster
 comm = muster.join()
-comm.barrier()
-if comm.rank == 1:
-    os._exit(3)
 try:
+    comm.barrier()  # A slow rank may still be in it when rank 1 has exited.
+    if comm.rank == 1:
+        os._exit(3)
     comm.barrier()
 except muster.PeerError as lost:
     comm = comm.shrink()

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import threading
+import traceback
 from datetime import timedelta
 
 import pytest
@@ -221,6 +222,15 @@ def test_a_first_message_needs_neither_rank_0_nor_the_store(on_ranks):
     on_ranks(3, program)
 
 
+def interrupt_the_wait():
+    def is_waiting():
+        stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
+        return any(frame.filename.endswith("lane.py") and "_done.wait" in frame.line for frame in stack)
+
+    wait_for(is_waiting)
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
 @pytest.mark.parametrize("call", [lambda: dist.send(torch.ones(1), 1), lambda: dist.barrier(async_op=True).wait()])
 def test_ctrl_c_gives_up_a_call_on_another_thread(on_ranks, tmp_path, call):
     def program(rank):
@@ -228,7 +238,7 @@ def test_ctrl_c_gives_up_a_call_on_another_thread(on_ranks, tmp_path, call):
             wait_for((tmp_path / "destroyed").exists)
             return
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        threading.Timer(0.3, os.kill, [os.getpid(), signal.SIGINT]).start()
+        threading.Thread(target=interrupt_the_wait).start()
         with pytest.raises(KeyboardInterrupt):
             call()
         with pytest.raises(muster.Error, match="has given up a call"):

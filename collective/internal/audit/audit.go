@@ -214,9 +214,12 @@ func (a *Auditor) Fail(err error) error {
 // AwaitReason is for a rank whose transport has failed. That is often the effect of a
 // mismatch or of a peer's failure, word of which is still on its way through rank 0.
 func (a *Auditor) AwaitReason() {
-	select {
-	case <-a.broken:
-	case <-time.After(3 * period):
+	for range 3 { // If this process is kept from running, that uses up only one of the waits.
+		select {
+		case <-a.broken:
+			return
+		case <-time.After(period):
+		}
 	}
 }
 
