@@ -7,7 +7,8 @@ import (
 )
 
 // quietPorts lies below the kernel's own choices, so a port that a test frees is still free a moment later.
-var quietPorts = [2]int{21000, 29999}
+// It lies above the ports of other packages' tests, and those that nodes give to jobs.
+var quietPorts = [2]int{30000, 32767}
 
 // joinBehindRelay starts a member that others reach only through a relay.
 func joinBehindRelay(t *testing.T, boot string) (*Membership, *relay) {
@@ -47,12 +48,10 @@ func TestNodesFindARestartedCoordinator(t *testing.T) {
 
 func TestPeersStartInAnyOrder(t *testing.T) {
 	t.Parallel()
-	var peers []string
-	for range 2 {
-		placeholder := join(t, Config{Boot: "placeholder", Ports: quietPorts})
-		peers = append(peers, placeholder.self.Addr)
-		placeholder.Close()
-	}
+	one, other := join(t, Config{Boot: "one", Ports: quietPorts}), join(t, Config{Boot: "other", Ports: quietPorts})
+	peers := []string{one.self.Addr, other.self.Addr}
+	one.Close()
+	other.Close()
 	first := join(t, Config{Boot: "first", Role: Coordinator, Listen: peers[0], Seeds: peers})
 	second := join(t, Config{Boot: "second", Role: Coordinator, Listen: peers[1]})
 	await(t, "first:alive second:alive", first, second)

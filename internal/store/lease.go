@@ -108,7 +108,7 @@ func (s *Store) takeLease(ctx context.Context, atLeast, seen uint64) (*Lease, er
 		return nil, ErrDeposed
 	}
 	// The clock keeps terms rising even if the store was wiped while nodes ran on.
-	l := &Lease{Term: max(term+1, atLeast, uint64(time.Now().UnixMilli())), store: s, reconnects: reconnects, timeout: firstWriteTimeout}
+	l := &Lease{Term: max(term+1, atLeast, uint64(time.Now().UnixMilli())), store: s, reconnects: reconnects, timeout: s.leastWriteTimeout}
 	data, err := encode(l.Term)
 	if err != nil {
 		return nil, err
@@ -277,7 +277,7 @@ func (l *Lease) putIfNotDeposed(ctx context.Context, subject string, data []byte
 	refusal, refused := errors.AsType[*jetstream.APIError](err)
 	switch {
 	case err == nil:
-		l.timeout = max(l.timeout/2, firstWriteTimeout)
+		l.timeout = max(l.timeout/2, l.store.leastWriteTimeout)
 		l.confirmed.Store(&sent)
 	case refused && l.isSuperseded(ctx, refusal):
 		return ErrDeposed

@@ -47,6 +47,8 @@ type Store struct {
 	line *redial.Line // nil unless it was opened on one
 
 	records, envs, logs, blobs *stream
+	// leastWriteTimeout is firstWriteTimeout, but for tests that make each write only once.
+	leastWriteTimeout time.Duration
 
 	// Mark is set by a coordinator before it uses the store, and is otherwise nil.
 	Mark *Mark
@@ -61,7 +63,10 @@ func Open(conn *nats.Conn) (*Store, error) {
 		return nil, err
 	}
 	named := func(name string) *stream { return &stream{js: js, name: name} }
-	return &Store{conn: conn, js: js, records: named(recordStream), envs: named(envStream), logs: named(logStream), blobs: named(blobStream)}, nil
+	return &Store{
+		conn: conn, js: js, leastWriteTimeout: firstWriteTimeout,
+		records: named(recordStream), envs: named(envStream), logs: named(logStream), blobs: named(blobStream),
+	}, nil
 }
 
 // streams returns all the streams, each after those that refer to it.

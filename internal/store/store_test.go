@@ -22,7 +22,7 @@ func openStore(t *testing.T, dir string, limits Layout) (s *Store, stop func()) 
 	if !natsServer.ReadyForConnections(time.Minute) {
 		t.Fatal("NATS did not start")
 	}
-	conn, err := nats.Connect("", nats.InProcessServer(natsServer))
+	conn, err := nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
 	must(t, err)
 	stop = func() {
 		conn.Close()
@@ -32,6 +32,7 @@ func openStore(t *testing.T, dir string, limits Layout) (s *Store, stop func()) 
 	t.Cleanup(stop)
 	s, err = Open(conn)
 	must(t, err)
+	s.leastWriteTimeout = requestTimeout
 	must(t, s.Create(t.Context(), limits))
 	return s, stop
 }

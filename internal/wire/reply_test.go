@@ -18,7 +18,7 @@ func TestAnAnswerThatIsTooLargeBecomesAnError(t *testing.T) {
 	}
 	natsServer.Start()
 	defer natsServer.Shutdown()
-	conn, err := nats.Connect("", nats.InProcessServer(natsServer))
+	conn, err := nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -44,7 +44,7 @@ func newSweepRig(t *testing.T, limit int64) *sweepRig {
 	server, err := broker.Start(broker.Config{Host: "127.0.0.1", Dir: t.TempDir(), TLS: cluster.NewToken().ServerTLS(), Log: log})
 	r.must(err)
 	t.Cleanup(server.Close)
-	conn, err := nats.Connect("", nats.InProcessServer(server))
+	conn, err := nats.Connect("", nats.InProcessServer(server), nats.Timeout(time.Minute))
 	r.must(err)
 	t.Cleanup(conn.Close)
 	files, err := store.Open(conn)

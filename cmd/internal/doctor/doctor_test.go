@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 	"testing/fstest"
@@ -21,7 +22,10 @@ func TestMain(m *testing.M) {
 	if IsChild() {
 		hostChecks[1].run = map[string]func(*examination) []job.Finding{
 			"crash": func(*examination) []job.Finding { panic("as a driver might") },
-			"hang":  func(*examination) []job.Finding { select {} },
+			"hang": func(*examination) []job.Finding {
+				_ = os.WriteFile(os.Getenv("MARK"), nil, 0o600)
+				select {}
+			},
 		}[os.Getenv("FAULT")]
 		os.Exit(Main())
 	}
@@ -43,12 +47,20 @@ func expect(t *testing.T, findings []job.Finding, want ...string) {
 }
 
 func TestACheckThatCrashesOrHangsIsNamed(t *testing.T) {
-	for fault, timeout := range map[string]time.Duration{"crash": time.Minute, "hang": 300 * time.Millisecond} {
-		ctx, cancel := context.WithTimeout(t.Context(), timeout)
-		found := Examine(ctx, Host{DataDir: t.TempDir(), Env: []string{"FAULT=" + fault}})
+	for fault, want := range map[string]string{"crash": "fail the check crashed", "hang": "fail the check hung"} {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		mark := filepath.Join(t.TempDir(), "hangs")
+		go func() {
+			for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+				if _, err := os.Stat(mark); err == nil {
+					cancel()
+				}
+			}
+		}()
+		found := Examine(ctx, Host{DataDir: t.TempDir(), Env: []string{"FAULT=" + fault, "MARK=" + mark}})
 		cancel()
-		expect(t, found[len(found)-1:], map[string]string{"crash": "fail the check crashed", "hang": "fail the check hung"}[fault])
-		if fault == "crash" && (len(found) != 2 || found[1].Check != checkShared) {
+		expect(t, found[len(found)-1:], want)
+		if len(found) != 2 || found[1].Check != checkShared {
 			t.Errorf("got %+v", found)
 		}
 	}

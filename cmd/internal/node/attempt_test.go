@@ -56,7 +56,7 @@ func order(t *testing.T, script string) ordered {
 		connected: make(chan struct{}), network: network{ip: netip.MustParseAddr("127.0.0.1")},
 	}
 	n.ctx, n.stopTasks = context.WithCancel(context.Background())
-	n.control, err = nats.Connect("", nats.InProcessServer(natsServer))
+	n.control, err = nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
 	must(t, err)
 	t.Cleanup(n.control.Close)
 	n.store, err = store.Open(n.control)

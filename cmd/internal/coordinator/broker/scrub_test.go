@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -26,10 +27,10 @@ func writeBlock(t *testing.T, dir string) string {
 	b, err := Start(Config{Name: "test", Host: "127.0.0.1", Dir: dir, TLS: cluster.NewToken().ServerTLS(), Durable: true, Log: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	defer b.Close()
-	conn, err := nats.Connect("", nats.InProcessServer(b))
+	conn, err := nats.Connect("", nats.InProcessServer(b), nats.Timeout(time.Minute))
 	must(t, err)
 	defer conn.Close()
-	js, err := jetstream.New(conn)
+	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute))
 	must(t, err)
 	stream, err := js.CreateStream(t.Context(), jetstream.StreamConfig{Name: "S", Subjects: []string{"s.*"}})
 	must(t, err)

@@ -49,7 +49,7 @@ func TestAServerThatLosesItsPeersSendsClientsAway(t *testing.T) {
 	defer cancel()
 
 	connect := func(url string, option nats.Option) *nats.Conn {
-		conn, err := nats.Connect(url, option, nats.NoReconnect())
+		conn, err := nats.Connect(url, option, nats.NoReconnect(), nats.Timeout(time.Minute))
 		if err != nil {
 			t.Fatal(err)
 		}

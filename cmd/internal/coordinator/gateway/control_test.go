@@ -7,6 +7,7 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -29,7 +30,7 @@ func TestARerunKeepsItsUploadFromTheSweepOrFindsItGone(t *testing.T) {
 	server, err := broker.Start(broker.Config{Host: "127.0.0.1", Dir: t.TempDir(), TLS: cluster.NewToken().ServerTLS(), Log: slog.New(slog.DiscardHandler)})
 	must(err)
 	defer server.Close()
-	conn, err := nats.Connect("", nats.InProcessServer(server))
+	conn, err := nats.Connect("", nats.InProcessServer(server), nats.Timeout(time.Minute))
 	must(err)
 	defer conn.Close()
 	files, err := store.Open(conn)

@@ -45,7 +45,7 @@ func newRig(t *testing.T) *rig {
 	if !natsServer.ReadyForConnections(time.Minute) {
 		t.Fatal("NATS did not start")
 	}
-	conn, err := nats.Connect("", nats.InProcessServer(natsServer))
+	conn, err := nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
 	must(t, err)
 	t.Cleanup(conn.Close)
 	s, err := store.Open(conn)

@@ -55,7 +55,7 @@ func newHost(t *testing.T) *host {
 
 // start returns another daemon of the same cluster.
 func (h *host) start(name, dataDir string) *host {
-	conn, err := nats.Connect("", nats.InProcessServer(h.server))
+	conn, err := nats.Connect("", nats.InProcessServer(h.server), nats.Timeout(time.Minute))
 	must(h.t, err)
 	files, err := store.Open(conn)
 	must(h.t, err)

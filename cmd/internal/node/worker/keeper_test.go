@@ -71,7 +71,7 @@ func TestStuckKernelIsKilled(t *testing.T) {
 		bystander := r.start(r.write(waiting), shape{}).awaitPrint()
 		// Nothing shows that the kernel has started, and a job that is stopped before then ends in peace.
 		r.eventually("Run returns with the worker gone", func() bool {
-			culprit := r.start(r.write(stuck), shape{}).awaitPrint()
+			culprit := r.start(r.write(stuck), shape{graceless: true}).awaitPrint()
 			culprit.stop()
 			culprit.fail("")
 			return !alive(culprit.pid)
@@ -111,7 +111,7 @@ func TestKilledWorker(t *testing.T) {
 
 func TestFrozenWorkerIsKilled(t *testing.T) {
 	r := newRig(t, rendezvous.CPU, 1)
-	a := r.start(r.write(waiting), shape{}).awaitPrint()
+	a := r.start(r.write(waiting), shape{graceless: true}).awaitPrint()
 	r.must(unix.Kill(a.pid, unix.SIGSTOP))
 	r.eventually("it is frozen", func() bool {
 		stat, _ := os.ReadFile(fmt.Sprintf("/proc/%d/stat", a.pid))

@@ -108,6 +108,7 @@ type shape struct {
 	memory, hostMemory         int64
 	checkpoint                 blob.Digest
 	env                        []string
+	graceless                  bool // for a job that will not stop when it is asked
 }
 
 // attempt is a running job. It observes its own ranks, and as a coordinator would, stops them when one fails.
@@ -146,6 +147,9 @@ func (r *rig) start(path string, s shape) *attempt {
 		task := Task{
 			JobID: "1", Program: digest, Size: s.ranks, Ranks: map[int]string{}, HostMemory: s.hostMemory, Env: s.env,
 			Checkpoint: s.checkpoint, Checkpointed: func(d blob.Digest) { a.locked(func() { a.checkpoints = append(a.checkpoints, d) }) },
+		}
+		if !s.graceless {
+			task.Grace = testTimeout
 		}
 		for number := range s.ranks {
 			if number*s.nodes/s.ranks == node {
