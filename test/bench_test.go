@@ -22,13 +22,13 @@ func TestLinksNameASlowedNode(t *testing.T) {
 	var nodes []*machine
 	for _, name := range []string{"a", "b", "c", "d"} {
 		nodes = append(nodes, l.addNode(name, 1))
-		nodes[len(nodes)-1].narrow("800mbit")
+		nodes[len(nodes)-1].narrow(soundRate)
 	}
-	links := []string{"bench", "links", "-e", "1M", "-n", "3"}
+	links := []string{"bench", "links", "-e", "256K", "-n", "3"}
 	if table := l.ask(append(links, "--save", "sound.json")...); !strings.HasSuffix(table, "\nno node or link stands out\n") {
 		t.Errorf("with none slowed:\n%s", table)
 	}
-	nodes[2].narrow("200mbit")
+	nodes[2].narrow(slowRate)
 	slowed := l.head.start("muster", append(links, "--compare", "sound.json")...).expect(1, "bandwidth from c to a")
 	if table := slowed.stdout.String(); !strings.Contains(table, "\nnode c is slow: its bandwidth is ") || strings.Count(table, "is slow") != 1 {
 		t.Errorf("with c slowed:\n%s", table)

@@ -84,7 +84,6 @@ func (r *rig) restarter(name string, args ...string) func() {
 func TestTheKernelStopsAJobOverItsMemory(t *testing.T) {
 	t.Parallel()
 	team := newTeam(t)
-	team.nodeTimeout = nil
 	team.serveNodes([]string{"a"})
 	if report := team.checkup(); !strings.Contains(report, limitsMemory) {
 		t.Skipf("needs cgroup v2 with the memory controller:\n%s", report)
@@ -134,7 +133,6 @@ func (r *rig) withStandIns(gpus int) *rig {
 func TestTwoUsersKernelJobsShareAStandIn(t *testing.T) {
 	t.Parallel()
 	team := newTeam(t)
-	team.nodeTimeout = nil
 	team.startCoordinator()
 	team.withStandIns(1).startNode("a")
 	team.expectUsersShareAGPU()
@@ -144,7 +142,6 @@ func TestTwoUsersKernelJobsShareAStandIn(t *testing.T) {
 func TestACommandOpensOnlyItsOwnStandIns(t *testing.T) {
 	t.Parallel()
 	team := newTeam(t)
-	team.nodeTimeout = nil
 	team.startCoordinator()
 	node := team.withStandIns(2)
 	for i := range 2 {
@@ -196,7 +193,7 @@ func newGPUTeam(t *testing.T) (*rig, []string) {
 	team := newTeam(t)
 	team.showGPUs()
 	team.env = append(team.env, "PATH="+team.path("bin")+":"+os.Getenv("PATH"))
-	team.nodeTimeout, team.timeout = nil, 20*time.Second
+	team.timeout = 20 * time.Second
 	t.Cleanup(func() {
 		if t.Failed() {
 			host, _ := exec.Command("sh", "-c", `uname -r; cat /proc/self/cgroup; grep cgroup /proc/mounts; ls -l /dev/nvidia*; cd /sys/fs/cgroup; ls -d */

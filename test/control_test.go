@@ -56,7 +56,7 @@ func TestChangingJobsThatAreSubmitted(t *testing.T) {
 // With the coordinator frozen, only a supervisor can stop a job. So each must have taken the new limit for the old one.
 func TestANewTimeLimitReachesTheSupervisor(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	script := `trap 'echo >$0; exit' TERM; while :; do sleep 0.05; done`
 	longer := r.submit("--time", "6s", "--", "sh", "-c", script, "longer")
 	r.awaitStatus(longer, allStarted)

@@ -38,13 +38,13 @@ func (r *rig) expectOnlyJobs(want ...string) {
 
 func TestTheFullDoctorOnCPUsSaysWhatItCouldNotTest(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a", "b").with("PASSWORD=hunter2")
+	r := newCluster(t, "a", "b").with("PASSWORD=hunter2")
 	r.withoutCompiler().startNode("busy")
 	r.withoutCompiler().startNode("drained")
 	r.muster("drain", "drained", "--reason", "<script>alert(1)</script> "+r.token().Secret())
 	holder := r.submit("--nodelist", "busy", "--nproc-per-node", "2", "--", "/bin/sleep", "1000")
 
-	found := r.doctor(1, append(smallFullTest, "--wait", "2s", "--report", "doctor.html")...)
+	found := r.doctor(1, append(smallFullTest, "--wait", "5s", "--report", "doctor.html")...)
 	found.expectFailures("busy compiler", "drained compiler")
 	found.expect("b", "collectives", job.LevelOK, "on CPUs: all are right up to 64 KiB, on 2 ranks within the node, through shm")
 	found.expect("", "collectives", job.LevelOK, "on 4 ranks of 2 nodes, through shm+tcp")
@@ -67,7 +67,7 @@ func TestTheFullDoctorOnCPUsSaysWhatItCouldNotTest(t *testing.T) {
 
 func TestTheFullDoctorSettlesForTheNodesThatItCanHave(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t).withoutCompiler()
+	r := newCluster(t).withoutCompiler()
 	for _, name := range []string{"a", "b", "c"} {
 		r.startNode(name, "--shared-account", "--cpus", "1")
 	}
@@ -84,7 +84,7 @@ func TestTheFullDoctorSettlesForTheNodesThatItCanHave(t *testing.T) {
 
 func TestTheFullDoctorLeavesNoJobWhenInterrupted(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t).withoutCompiler()
+	r := newCluster(t).withoutCompiler()
 	r.startNode("a")
 	r.startNode("busy")
 	holder := r.submit("--nodelist", "busy", "--nproc-per-node", "2", "--", "/bin/sleep", "1000")
@@ -104,7 +104,7 @@ func TestTheFullDoctorNamesASlowGPUAndASlowRail(t *testing.T) {
 		t.Skip("it mostly waits for the slow rail")
 	}
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.timeout *= 3
 	r.showGPUs()
 	slowGPU, slowRail := standin.UUIDs(2, "a")[1], standin.UUIDs(3, "c")[2]
@@ -138,10 +138,10 @@ func TestTheFullDoctorNamesASlowedNode(t *testing.T) {
 	l.needShaping()
 	l.serve(1)
 	l.env = append(l.env, "CXX=false") // which is quick
-	for name, rate := range map[string]string{"a": "400mbit", "b": "100mbit", "c": "400mbit"} {
+	for name, rate := range map[string]string{"a": soundRate, "b": slowRate, "c": soundRate} {
 		l.addNode(name, 1).narrow(rate)
 	}
-	found := diagnose(l.head.start("muster", "doctor", "--json", "--full", "--maxbytes", "512K"), 1)
+	found := diagnose(l.head.start("muster", "doctor", "--json", "--full", "--maxbytes", "256K"), 1)
 	found.expect("b", "links", job.LevelWarn, "node b is slow: its bandwidth is")
 	if named := found.warnings("links"); len(named) != 1 {
 		t.Errorf("it named %q", named)

@@ -21,7 +21,7 @@ func reportSeconds(b *testing.B, times []float64) {
 
 // timeRecovery times from kill until both ranks of the gang's next attempt have begun. There is a node to spare.
 func timeRecovery(b *testing.B, kill func(*rig, job.Rank)) {
-	r := newDefaultCluster(b, "a", "b", "c")
+	r := newCluster(b, "a", "b", "c")
 	var times []float64
 	for b.Loop() {
 		id := r.submit("-N", "2", "--max-restarts", "1", "--grace", "0s", "--", "sh", "-c", `date +%s.%N >$MUSTER_JOB_ID-$MUSTER_ATTEMPT-$RANK; exec sleep 1000`)

@@ -56,7 +56,7 @@ func TestARecordedTracebackReachesTheStatus(t *testing.T) {
 
 func TestALostNodeStopsItsGangs(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a", "b")
+	r := newImpatientCluster(t, "a", "b")
 	strict := r.submit("-N", "2", "--no-requeue", "--", "sleep", "1000")
 	patient := r.submit("-N", "2", "--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || sleep 1000`)
 	ranks := r.awaitStatus(strict, allStarted).Ranks
@@ -75,7 +75,7 @@ func TestALostNodeStopsItsGangs(t *testing.T) {
 
 func TestAFrozenNodeIsLostAndCleansUpWhenItThaws(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a")
+	r := newImpatientCluster(t, "a")
 	id := r.submit("--nproc-per-node", "2", "--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`)
 	stale := r.awaitStatus(id, allStarted).Ranks[0].PID
 	r.nodes["a"].signal(syscall.SIGSTOP)

@@ -83,7 +83,7 @@ func forwardedAddr(forward *process) string {
 
 func TestForwardCarriesConnections(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	r.must(err)
 	var flooded atomic.Int64
@@ -157,7 +157,13 @@ func TestForwardCarriesConnections(t *testing.T) {
 	r.must(checkEcho(open("e"), []byte("to the second attempt")))
 
 	listener.Close()
-	expectReset(r.dialTCP(addr))
+	// The reset may come before the dial has returned.
+	if conn, err := net.Dial("tcp", addr); !errors.Is(err, syscall.ECONNRESET) {
+		r.must(err)
+		defer conn.Close()
+		r.must(conn.SetDeadline(time.Now().Add(waitTimeout)))
+		expectReset(conn.(*net.TCPConn))
+	}
 	forward.await("nothing listens on port " + port + " of node a")
 	r.muster("cancel", id)
 	forward.expect(job.ExitOther, "has ended")

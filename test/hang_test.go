@@ -69,7 +69,7 @@ func (r *rig) awaitNotices(want int) (notices string) {
 
 func TestAHungMountHoldsOnlyItsJobsShare(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.startNode("a", "--cpus", "3")
 	r.startNode("b")
 	mount := r.mountHung("hung")
@@ -107,9 +107,11 @@ func holdMemory(mebibytes int) string {
 }
 
 // expectTheHogToGo runs a job that keeps to its share, and beside it one whose processes are all smaller than that job's.
-func (r *rig) expectTheHogToGo(words string) {
+// That one grows by 4 MiB at a time, whenever the shell's test mayGrow holds.
+func (r *rig) expectTheHogToGo(mayGrow, words string) {
 	modest := r.start("muster", "run", "--memory", "150M", "--", "sh", "-c", holdMemory(120)).await("holding")
-	hog := r.submit("--", "sh", "-c", `for i in $(seq 24); do `+holdMemory(10)+` & sleep 0.1; done; wait`)
+	hog := r.submit("--", "sh", "-c", `for i in $(seq 60); do until `+mayGrow+`; do sleep 0.05; done
+		(dd if=/dev/zero bs=4M count=1 &) | { head -c 1 >/dev/null; exec 3<&0; sleep 1000 <&3 & }; done; sleep 1000`)
 	r.fails(job.ExitOther, words, "wait", hog)
 	if failure := r.status(hog).Failure; failure.Code != job.FailureMemory {
 		r.t.Errorf("got %+v", failure)
@@ -120,14 +122,14 @@ func (r *rig) expectTheHogToGo(words string) {
 
 func TestTheJobFurthestOverItsShareIsEndedWhenTheBudgetIsSpent(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.startNode("a", "--cpus", "8", "--memory", "256M")
-	r.expectTheHogToGo("and it offers 256 MiB), and this job was furthest over its share")
+	r.expectTheHogToGo("true", "and it offers 256 MiB), and this job was furthest over its share")
 }
 
 func TestTheJobFurthestOverItsShareIsEndedBeforeTheKernelKills(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	// Version 2 would not let a group that has the test in it limit another below it.
 	own := strings.TrimSpace(r.shell(`sed -n 's/^[0-9]*:memory://p' /proc/self/cgroup`))
 	group := filepath.Join("/sys/fs/cgroup/memory", own, "muster-test-"+rand.Text())
@@ -140,5 +142,8 @@ func TestTheJobFurthestOverItsShareIsEndedBeforeTheKernelKills(t *testing.T) {
 	})
 	r.startNode("a", "--cpus", "32")
 	r.shell(fmt.Sprintf("echo 320M >%s/memory.limit_in_bytes; echo %s >%[1]s/cgroup.procs", group, strconv.Itoa(r.nodes["a"].cmd.Process.Pid)))
-	r.expectTheHogToGo("of the host's memory was left")
+	// The node acts once less than 20 MiB is left. The hog stops at 16, so that the node may take its time.
+	held := `$(awk '/^total_(in)?active_file / {cached += $2} FNR < NR {print $1 - cached}' ` + group + `/memory.stat ` + group + `/memory.usage_in_bytes)`
+	r.expectTheHogToGo(fmt.Sprintf("[ %s -lt %d ]", held, 304<<20), "of the host's memory was left")
+	r.shell("grep -x 'oom_kill 0' " + group + "/memory.oom_control")
 }

@@ -1,6 +1,7 @@
 package test
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"regexp"
@@ -68,7 +69,7 @@ func TestAGPUIsLostUnderAGang(t *testing.T) {
 	if shown := r.muster("status", gang) + r.muster("nodes"); !strings.Contains(shown, named) || !strings.Contains(shown, "unhealthy: it is lost") {
 		t.Errorf("users see\n%s", shown)
 	}
-	r.stranger(r.addr).holding(r.muster("metrics-token")).expect(200, "GET", "/metrics", "",
+	r.stranger(r.addr).holding(r.muster("metrics-token")).await(200, "/metrics",
 		`muster_device_healthy{device="gpu3",kind="gpu",node="b"} 0`, `muster_device_healthy{device="gpu4",kind="gpu",node="b"} 1`,
 		`muster_device_faults_total{device="gpu3",kind="gpu",node="b"} 1`)
 
@@ -147,6 +148,12 @@ func TestJobsRunOnWhereTheirGPUAllowsIt(t *testing.T) {
 	a.Set(a.uuids[0], standin.RecoveryAction, 4)
 	a.Set(a.uuids[1], standin.RecoveryAction, 1)
 	a.awaitHealth("asks for its reset", 0, 1)
+	a.eventually(func() error {
+		if !slices.ContainsFunc(ids, func(id string) bool { return len(a.status(id).History) > 0 }) {
+			return errors.New("no job has been requeued")
+		}
+		return nil
+	})
 	a.write("go", "")
 	var requeued []string
 	for _, id := range ids {
@@ -268,7 +275,7 @@ func TestAGPUHasNvidiaSMIsNumberEverywhere(t *testing.T) {
 	if shown := a.muster("nodes"); !regexp.MustCompile(`gpu 1 .*\n *gpu 3 .*unhealthy`).MatchString(shown) {
 		t.Errorf("users see\n%s", shown)
 	}
-	a.stranger(a.addr).holding(a.muster("metrics-token")).expect(200, "GET", "/metrics", "",
+	a.stranger(a.addr).holding(a.muster("metrics-token")).await(200, "/metrics",
 		`muster_device_healthy{device="gpu1",kind="gpu",node="a"} 1`, `muster_device_healthy{device="gpu3",kind="gpu",node="a"} 0`)
 }
 
@@ -289,7 +296,7 @@ func TestAGPUOnWhichNVMLHangsHidesNoOtherFault(t *testing.T) {
 
 func TestANewDaemonPicksUpTheGPUsFaults(t *testing.T) {
 	t.Parallel()
-	a := newAiling(newDefaultCluster(t), "a", 2)
+	a := newAiling(newCluster(t), "a", 2)
 	a.startNode("a")
 	a.Set(a.uuids[0], standin.Corrupting, 1)
 	a.Set(a.uuids[0], standin.Xid, 48)

@@ -32,7 +32,7 @@ func TestALargeInputStaysWithinTheMemoryLimit(t *testing.T) {
 	if *largestInput == 0 {
 		t.Skip("needs -input MIB")
 	}
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	r.writeNoise("x.npy", *largestInput<<20)
 	r.write("look.cu", "__global__ void look(const unsigned char *x) {}")
 	r.write("job.yaml", "kernels: look.cu\nmemory: 256M\narrays: {x: {file: x.npy, shard: true, stream: true}}\nsteps: [{kernel: look, grid: 1, block: 1, args: [x]}]")

@@ -9,7 +9,7 @@ import (
 
 func TestANodeThatLeavesUnheardReportsItsJobsAtItsNextStart(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.startNode("a", "--data-dir", "a")
 	finished := r.submit("--no-requeue", "--", "sh", "-c", waitForGo)
 	stopped := r.submit("--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] && exit; trap 'exit 0' TERM; echo >trapped; sleep 1000 & wait`)
@@ -32,7 +32,7 @@ func TestANodeThatLeavesUnheardReportsItsJobsAtItsNextStart(t *testing.T) {
 
 func TestAJobKeepsItsGraceIfItsNodeDiesWhileLeaving(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	id := r.submit("--", "sh", "-c",
 		`[ $MUSTER_ATTEMPT = 1 ] && exit; save() { echo >saving; `+waitForGo+`; echo >saved; exit 1; }; trap save TERM; echo >trapped; sleep 1000 & wait`)
 	r.awaitFile("trapped")
@@ -47,7 +47,7 @@ func TestAJobKeepsItsGraceIfItsNodeDiesWhileLeaving(t *testing.T) {
 
 func TestALostNodeIsNamedUntilItHandsInItsOutputs(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a")
+	r := newImpatientCluster(t, "a")
 	id := r.submit("--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] && exit; echo half >$MUSTER_OUTPUT_DIR/model; echo >saved; sleep 1000`)
 	r.awaitFile("saved")
 	r.nodes["a"].kill()

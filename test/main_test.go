@@ -26,8 +26,8 @@ var helpers = map[string]func() int{
 	"cuda-devices": cudaDevices,
 	"visible-gpus": visibleGPUs,
 	"testrank":     asRank(reduceRanks),
-	"survivor":     asRank(survive),
-	"latecomer":    asRank(comeLate),
+	"survivor":     together(asRank(survive)),
+	"latecomer":    together(asRank(comeLate)),
 	"steprank":     asRank(stepTogether),
 }
 

@@ -65,7 +65,7 @@ func measureMemory(b *testing.B, command ...string) {
 	if b.N < samples {
 		return // the trial run
 	}
-	r := newDefaultCluster(b, "a", "b")
+	r := newCluster(b, "a", "b")
 	c, err := client.Dial(b.Context(), client.Config{Addr: r.addr, Token: r.token()})
 	if err != nil {
 		b.Fatal(err)

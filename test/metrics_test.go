@@ -34,8 +34,7 @@ func TestMetricsAndLogs(t *testing.T) {
 	scraper.expect(401, "GET", "/api/v1/jobs", "")
 	r.with("MUSTER_TOKEN="+scraper.bearer).fails(125, "token", "jobs")
 
-	scraper.await(200, "/metrics", `muster_device_busy_ratio{device="cpu",kind="cpu",node="a"}`)
-	text := scraper.expect(200, "GET", "/metrics", "",
+	text := scraper.await(200, "/metrics", `muster_device_busy_ratio{device="cpu",kind="cpu",node="a"}`,
 		`muster_device_busy_ratio{device="gpu1",kind="gpu",node="a"} 0.25`+"\n", `muster_device_power_watts{device="gpu1",kind="gpu",node="a"} 125`+"\n",
 		`muster_device_temperature_celsius{device="gpu0",kind="gpu",node="a"} 30`+"\n", `muster_nodes{state="ready"} 1`+"\n",
 		`muster_jobs{state="queued"} 5`+"\n", `muster_jobs_ended_total{state="failed"} 1`+"\n", "muster_coordinator_leader 1\n")

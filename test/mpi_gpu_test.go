@@ -39,7 +39,6 @@ func TestGPUMPITradesAnNCCLID(t *testing.T) {
 	} else {
 		gputest.Need(t, err)
 	}
-	r.nodeTimeout = nil
 	r.startCoordinator()
 	for _, name := range []string{"a", "b"} {
 		r.startNode(name, "--gpus", gpu.UUID, "--gpu-memory", "4G")

@@ -104,6 +104,6 @@ func TestOutputsOutliveACrashOfEitherDaemon(t *testing.T) {
 	r.start("muster", "wait", lost).expect(job.ExitOther)
 	r.fails(job.ExitOther, "node a may hold outputs", "fetch", lost)
 	r.startNode("a")
-	r.shell("until [ -e lost/rank-0/checkpoint ]; do muster fetch --out lost " + lost + "; done")
+	r.shell("until muster fetch --out lost " + lost + " && [ -e lost/rank-0/checkpoint ]; do sleep 0.05; done")
 	r.expectFile("lost/rank-0/checkpoint", "weights\n")
 }

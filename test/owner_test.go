@@ -18,7 +18,6 @@ const rootsSecret = "only-for-root"
 func TestJobsRunAsTheirOwner(t *testing.T) {
 	t.Parallel()
 	team := newTeam(t)
-	team.nodeTimeout = nil
 	team.startCoordinator()
 	team.write("secret/rank-0/file", rootsSecret)
 	team.must(os.Chmod(team.path("secret"), 0o700))
@@ -223,7 +222,6 @@ func outlivesNoReaper(_, alice, _ *rig) {
 func TestAJobKeepsItsOwnerThroughItsNodesRestart(t *testing.T) {
 	t.Parallel()
 	team := newTeam(t)
-	team.nodeTimeout = nil
 	team.startCoordinator()
 	team.startNode("a")
 	alice := team.as("alice")

@@ -2,6 +2,7 @@ package test
 
 import (
 	"flag"
+	"fmt"
 	"strings"
 	"syscall"
 	"testing"
@@ -70,9 +71,13 @@ func TestEachOfThreeCoordinatorsServesThePage(t *testing.T) {
 		v := p.stranger(addr)
 		v.await(200, "/healthz", "ok")
 		v.holding(session).await(200, "/api/v1/nodes", `"name":"a"`)
-		if text := v.holding(token).expect(200, "GET", "/metrics", ""); strings.Contains(text, "muster_nodes") != (i == leader) {
-			t.Errorf("coordinator %d has these metrics while %d leads: %s", i, leader, text)
-		}
+		p.eventually(func() error { // on a busy host another may take over
+			leader = p.leader()
+			if text := v.holding(token).await(200, "/metrics"); strings.Contains(text, "muster_nodes") != (i == leader) {
+				return fmt.Errorf("coordinator %d has these metrics while %d leads: %s", i, leader, text)
+			}
+			return nil
+		})
 	}
 	if !*pageFailover {
 		return

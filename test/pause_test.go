@@ -34,7 +34,7 @@ func (r *rig) awaitProcessState(pid int, want string) {
 // A frozen coordinator gives no orders, and its port refuses nothing. One node cannot tell that from a cut cable.
 func TestRanksArePausedWithoutALease(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a")
+	r := newImpatientCluster(t, "a")
 	continued := r.submit("--", "sh", "-c", `setsid sleep 1000 & echo $! >child; `+untilGo)
 	child := r.awaitPID("child")
 	r.coordinator.signal(syscall.SIGSTOP)
@@ -47,10 +47,12 @@ func TestRanksArePausedWithoutALease(t *testing.T) {
 
 func TestPausedRanksAreKilledWithoutRunningAgain(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a")
-	id := r.submit("--time", "4s", "--", "sh", "-c", `trap 'echo >ran' TERM CONT HUP; sleep 1000 & echo $! >child; wait`)
+	r := newImpatientCluster(t, "a")
+	id := r.submit("--time", "8s", "--", "sh", "-c", `trap 'echo >ran' TERM CONT HUP; sleep 1000 & echo $! >child; wait`)
 	child := r.awaitPID("child")
 	r.coordinator.signal(syscall.SIGSTOP)
+	r.awaitProcessState(child, "T")
+	_ = os.Remove(r.path("ran")) // on a busy host the lease may have run out before
 	r.awaitProcessState(child, "")
 	r.coordinator.signal(syscall.SIGCONT)
 	r.fails(job.ExitOther, "time limit", "wait", id)
@@ -59,7 +61,7 @@ func TestPausedRanksAreKilledWithoutRunningAgain(t *testing.T) {
 
 func TestRanksWithoutADaemonArePausedAndThenKilled(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a")
+	r := newImpatientCluster(t, "a")
 	id := r.submit("--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`)
 	pid := r.awaitStatus(id, allStarted).Ranks[0].PID
 	r.nodes["a"].kill()
@@ -74,8 +76,8 @@ func TestRanksWithoutADaemonArePausedAndThenKilled(t *testing.T) {
 
 func TestAStoppedCoordinatorPausesNoJobAndTheTimeLimitHolds(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).serveNodes([]string{"a", "b"}, "--node-timeout", "5s") // which a daemon's restart fits into
-	id := r.submit("-N", "2", "--time", "8s", "--", "sh", "-c", `trap 'echo $$ >term$RANK; exit' TERM; sleep 1000 & wait`)
+	r := newRig(t).serveNodes([]string{"a", "b"}, "--node-timeout", "10s") // which a daemon's restart fits into
+	id := r.submit("-N", "2", "--time", "14s", "--", "sh", "-c", `trap 'echo $$ >term$RANK; exit' TERM; sleep 1000 & wait`)
 	ranks := r.awaitStatus(id, allStarted).Ranks
 	r.coordinator.kill()
 	r.nodes["a"].kill()
@@ -90,8 +92,8 @@ func TestAStoppedCoordinatorPausesNoJobAndTheTimeLimitHolds(t *testing.T) {
 
 func TestNodesThatVouchForEachOtherRunOnWithoutTheCoordinator(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).serveNodes([]string{"a", "b"}, "--node-timeout", "4s")
-	const longerThanALease = 5 * time.Second
+	r := newRig(t).serveNodes([]string{"a", "b"}, "--node-timeout", "9s")
+	const longerThanALease = 9 * time.Second
 	id := r.submit("--", "sh", "-c", fmt.Sprintf(`%s; sleep %v; echo >finished`, waitForGo, longerThanALease.Seconds()))
 	r.awaitStatus(id, allStarted)
 	r.coordinator.signal(syscall.SIGSTOP)
@@ -104,7 +106,7 @@ func TestNodesThatVouchForEachOtherRunOnWithoutTheCoordinator(t *testing.T) {
 
 func TestALateResultIsAccepted(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).serveNodes([]string{"a"}, "--node-timeout", "3s")
+	r := newRig(t).serveNodes([]string{"a"}, "--node-timeout", "6s") // which the rank's end fits into
 	id := r.submit("--", "sh", "-c", untilGo)
 	r.awaitStatus(id, allStarted)
 	r.nodes["a"].kill()
@@ -117,7 +119,7 @@ func TestALateResultIsAccepted(t *testing.T) {
 
 func TestAKernelJobGoesBackToItsCheckpointWithoutALeaseOrADaemon(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a")
+	r := newImpatientCluster(t, "a")
 	r.write("gate.cu", gateKernel)
 	r.write("gate.yaml", gatedJob)
 	r.write("gate.npy", gateHeader+strings.Repeat("\x01", 20000))

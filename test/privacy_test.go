@@ -50,7 +50,6 @@ type member struct {
 func TestNoUserReachesAnothersJobOrTheClustersToken(t *testing.T) {
 	t.Parallel()
 	team := newTeam(t)
-	team.nodeTimeout = nil
 	team.startCoordinator()
 	team.startNode("a", "--cpus", "8", "--data-dir", team.path("node"))
 	alice, bob := joinTeam(team, "alice"), joinTeam(team, "bob")

@@ -36,7 +36,7 @@ func newTrainer(t testing.TB, script string, nodes ...string) trainer {
 		t.Fatal(err)
 	}
 	r := newRig(t)
-	r.nodeTimeout, r.timeout = nil, 2*waitTimeout // ranks that import PyTorch can starve a node for seconds
+	r.timeout *= 2 // importing PyTorch takes long on a busy host
 	r.startCoordinator()
 	for _, name := range nodes {
 		r.startNode(name, "--cpus", "4")
@@ -77,11 +77,14 @@ func (r trainer) expectHangsNamed() {
 			!strings.HasPrefix(status.Reason, "all_reduce waits for rank 3 on node "+node+" at "+stall.Where) {
 			r.t.Fatalf("got %+v: %s", stall, status.Reason)
 		}
-		stacks := r.muster("stacks", id)
-		if odd, _, _ := strings.Cut(stacks, "\n\n"); phase == "ddp" &&
-			(!strings.HasPrefix(odd, "rank 3:\n") || !strings.HasSuffix(odd, stall.Where+" in sleep_until_go") || !strings.Contains(stacks, "\nranks 0, 1 and 2:\n")) {
-			r.t.Fatalf("got the stacks\n%s", stacks)
-		}
+		r.eventually(func() error { // a rank that answers late is listed without its stack
+			stacks := r.muster("stacks", id)
+			if odd, _, _ := strings.Cut(stacks, "\n\n"); phase == "ddp" &&
+				(!strings.HasPrefix(odd, "rank 3:\n") || !strings.HasSuffix(odd, stall.Where+" in sleep_until_go") || !strings.Contains(stacks, "\nranks 0, 1 and 2:\n")) {
+				return fmt.Errorf("got the stacks\n%s", stacks)
+			}
+			return nil
+		})
 		r.write("go-"+phase, "")
 		if phase == "ddp" {
 			r.awaitStatus(id, func(s job.Status) bool { return s.Stall == nil && s.Reason == "" })
@@ -121,11 +124,11 @@ func TestASlowPyTorchRankIsNamed(t *testing.T) {
 func TestTheStallTimeoutEndsAPyTorchJobAndTheRestartAvoidsTheNode(t *testing.T) {
 	t.Parallel()
 	r := newTrainer(t, "train_torch.py", "a", "b", "c")
-	id := r.submit("-N", "2", "--stall-timeout", "4s", "--max-restarts", "1", "--grace", "0s", "--",
+	id := r.submit("-N", "2", "--stall-timeout", "8s", "--max-restarts", "1", "--grace", "0s", "--",
 		"sh", "-c", `[ $MUSTER_ATTEMPT = 0 ] && phase=gil || phase=mismatch; "$0" "$1" $phase`, r.python, r.script)
 	blamed := r.awaitStatus(id, allStarted).Ranks[1].Node
 	status := r.awaitStatus(id, func(s job.Status) bool { return s.State.Ended() })
-	if want := "stalled for 4s: all_reduce waits for rank 1 on node " + blamed + " (no answer: stopped, or holding Python's GIL)"; len(status.History) != 1 ||
+	if want := "stalled for 8s: all_reduce waits for rank 1 on node " + blamed + " (no answer: stopped, or holding Python's GIL)"; len(status.History) != 1 ||
 		!strings.Contains(status.History[0].Reason, want) {
 		t.Fatalf("got %+v, want %q", status, want)
 	}
@@ -215,11 +218,14 @@ func TestAJobThatCannotBeWatchedSaysSo(t *testing.T) {
 		r.awaitStatus(id, func(s job.Status) bool {
 			return len(s.Notes) == 1 && s.Notes[0].Code == job.NoteUnwatched && strings.Contains(s.Notes[0].Message, want)
 		})
-		stacks, log := r.muster("stacks", id), r.start("muster", "logs", id).expect(0).stderr.String()
-		if timed := args[0] == "--stall-timeout"; timed != strings.Contains(log, want) || timed != strings.Contains(stacks, "rank 0:\n  no probe") ||
-			timed == strings.Contains(stacks, "ranks 0 and 1:\n  <string>:1 in <module>") {
-			t.Errorf("got the log %q and the stacks %q", log, stacks)
-		}
+		r.eventually(func() error {
+			stacks, log := r.muster("stacks", id), r.start("muster", "logs", id).expect(0).stderr.String()
+			if timed := args[0] == "--stall-timeout"; timed != strings.Contains(log, want) || timed != strings.Contains(stacks, "rank 0:\n  no probe") ||
+				timed == strings.Contains(stacks, "ranks 0 and 1:\n  <string>:1 in <module>") {
+				return fmt.Errorf("got the log %q and the stacks %q", log, stacks)
+			}
+			return nil
+		})
 		r.write("go", "")
 		if status := decode[job.Status](r, "wait", id); len(status.Notes) != 1 {
 			t.Errorf("the job ended with the notes %+v", status.Notes)

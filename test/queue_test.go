@@ -10,15 +10,18 @@ import (
 
 func (r *rig) expectWaiting(id, reason string) {
 	r.t.Helper()
-	if status := r.status(id); status.State != job.Queued || !strings.Contains(status.Reason, reason) {
-		r.t.Fatalf("job %s is %s (%s), and should wait with %q", id, status.State, status.Reason, reason)
-	}
+	r.awaitStatus(id, func(status job.Status) bool { // it waits for another reason while a node is late with its reports
+		if status.State != job.Queued {
+			r.t.Fatalf("job %s is %s, and should wait with %q", id, status.State, reason)
+		}
+		return strings.Contains(status.Reason, reason)
+	})
 }
 
 func TestAShortJobFillsTheGapBeforeAGang(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a", "b")
-	r.submitUntilGo("--time", "1h", "--cpus-per-rank", "2")
+	r.awaitStatus(r.submitUntilGo("--time", "1h", "--cpus-per-rank", "2"), allStarted)
 	gang := r.submit("-N", "2", "--cpus-per-rank", "2", "--", "true")
 	endless := r.submit("--", "true")
 	r.muster("run", "--time", "30m", "--", "true")
@@ -129,6 +132,7 @@ func TestDrain(t *testing.T) {
 	t.Parallel()
 	r := newCluster(t, "a")
 	running := r.submitUntilGo()
+	r.awaitStatus(running, allStarted)
 	drain := r.start("muster", "drain", "a", "--wait", "--reason", "new fan").await("still runs " + running)
 	queued := r.submit("--", "true")
 	r.coordinator.kill()

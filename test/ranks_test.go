@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
 	"syscall"
 	"time"
@@ -27,6 +28,21 @@ func asRank(run func(context.Context, *collective.Comm) error) func() int {
 			return 1
 		}
 		return 0
+	}
+}
+
+// together starts a job's ranks at one time, so that a short --stall-timeout does not count a slow start.
+func together(run func() int) func() int {
+	return func() int {
+		prefix := os.ExpandEnv("started-$MUSTER_JOB_ID-$MUSTER_ATTEMPT-")
+		if err := os.WriteFile(prefix+os.Getenv("RANK"), nil, 0o644); err != nil {
+			panic(err)
+		}
+		size, _ := strconv.Atoi(os.Getenv("WORLD_SIZE"))
+		for rank := range size {
+			pauseUntil(fmt.Sprint(prefix, rank))
+		}
+		return run()
 	}
 }
 

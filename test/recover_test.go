@@ -47,7 +47,7 @@ func TestSurvivorsGoOnThroughTwoDeaths(t *testing.T) {
 
 func TestSurvivorsGoOnWithoutANode(t *testing.T) {
 	t.Parallel()
-	r := newCluster(t, "a", "b", "c")
+	r := newImpatientCluster(t, "a", "b", "c")
 	run := r.startSurvivors(3, "-N 3 -- survivor -until 2")
 	r.nodes[r.status("1").Ranks[1].Node].kill()
 	recoveryTime(run)

@@ -40,7 +40,7 @@ func (r *rig) awaitEmpty(pattern string) {
 
 func TestJobsOutliveAKilledNode(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	dir := strings.Repeat("long", 30) // more than a socket's path may have
 	r.startNode("a", "--data-dir", dir)
 	ending := r.submit("--env", "KEY=hush-hush", "--", "sh", "-c",
@@ -68,7 +68,7 @@ func TestJobsOutliveAKilledNode(t *testing.T) {
 
 func TestRanksMeetAcrossKilledNodes(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a", "b")
+	r := newCluster(t, "a", "b")
 	id := r.submit("-N", "2", "--nproc-per-node", "2", "--", "sh", "-c", waitForGo+`; echo >joining$RANK; exec testrank`)
 	r.awaitStatus(id, allStarted)
 	r.nodes["a"].kill()
@@ -87,7 +87,7 @@ func TestRanksMeetAcrossKilledNodes(t *testing.T) {
 
 func TestAHangUpReplacesTheNodesProgram(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.shell("ln -s " + programPath("muster") + " program")
 	node := r.start(r.path("program"), "node", "--join", r.addr, "--name", "a").await("is ready")
 	run := r.start("muster", "run", "--", "sh", "-c", untilGo).await("before")
@@ -116,7 +116,7 @@ func TestAHangUpReplacesTheNodesProgram(t *testing.T) {
 
 func TestAJobRunsAgainAloneWhenAllOfMusterIsKilled(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	id := r.submit("--", "sh", "-c",
 		`[ $MUSTER_ATTEMPT = 0 ] || { ! grep -q '^State:.[RST]' /proc/$(cat child)/status; exit; }; setsid sleep 1000 & echo $! >child; wait`)
 	child := r.awaitPID("child")
@@ -135,7 +135,7 @@ func TestAJobRunsAgainAloneWhenAllOfMusterIsKilled(t *testing.T) {
 
 func TestAJobThatMustNotBeRequeuedFailsWithItsSupervisor(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	id := r.submit("--no-requeue", "--", "sleep", "1000")
 	pid := r.awaitStatus(id, allStarted).Ranks[0].PID
 	r.killSupervisors()
@@ -145,7 +145,7 @@ func TestAJobThatMustNotBeRequeuedFailsWithItsSupervisor(t *testing.T) {
 
 func TestANodeWithADamagedRecordEndsItsJobAndKeepsTheFiles(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.startNode("a", "--data-dir", "a")
 	id := r.submit("--no-requeue", "--", "sh", "-c", `echo weights >$MUSTER_OUTPUT_DIR/model; echo $$ >pid; exec sleep 1000`)
 	pid := r.awaitPID("pid")

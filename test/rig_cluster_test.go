@@ -16,10 +16,11 @@ import (
 // newCluster returns a rig with a coordinator and nodes of 2 CPU slots.
 func newCluster(t testing.TB, names ...string) *rig { return newRig(t).serveNodes(names) }
 
-// newDefaultCluster has the node timeout that users get.
-func newDefaultCluster(t testing.TB, names ...string) *rig {
+// newImpatientCluster is for tests that wait for a node to be lost, or a lease to run out. On a busy host that
+// may also happen unasked, so all other tests keep the node timeout that users get.
+func newImpatientCluster(t testing.TB, names ...string) *rig {
 	r := newRig(t)
-	r.nodeTimeout = nil
+	r.nodeTimeout = []string{"--node-timeout", "3s"}
 	return r.serveNodes(names)
 }
 

@@ -130,7 +130,10 @@ func (l *lan) needShaping() {
 	}
 }
 
-// narrow limits what the machine sends. Links that are narrower than the CPUs give the same figures however busy the host is.
+// These rates are far below what a starved CPU can send, and far apart, so that a busy host does not change which link is slow.
+const soundRate, slowRate = "160mbit", "20mbit"
+
+// narrow limits what the machine sends.
 func (m *machine) narrow(rate string) {
 	m.start("tc", "qdisc", "replace", "dev", "eth0", "root", "tbf", "rate", rate, "burst", "64kb", "latency", "50ms").expect(0)
 }

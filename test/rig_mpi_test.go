@@ -99,7 +99,7 @@ func newMPIRig(t testing.TB) *rig {
 		t.Skip(err)
 	}
 	r := newRig(t)
-	r.env, r.nodeTimeout = append(r.env, launcherVariables...), nil
+	r.env = append(r.env, launcherVariables...)
 	return r
 }
 

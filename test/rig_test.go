@@ -32,7 +32,7 @@ type rig struct {
 
 func newRig(t testing.TB) *rig {
 	listSources()
-	r := &rig{t: t, timeout: waitTimeout, dir: t.TempDir(), nodeTimeout: []string{"--node-timeout", "2s"}, nodes: map[string]*process{}}
+	r := &rig{t: t, timeout: waitTimeout, dir: t.TempDir(), nodes: map[string]*process{}}
 	r.env = append(slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, "XDG_") || strings.HasPrefix(v, "MUSTER_") && !strings.HasPrefix(v, "MUSTER_LIB")
 	}),

@@ -56,20 +56,26 @@ func (v visitor) ask(method, path, body string) (status int, text string) {
 func (v visitor) expect(status int, method, path, body string, words ...string) string {
 	v.t.Helper()
 	got, text := v.ask(method, path, body)
-	if got != status || slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) }) {
+	if got != status || !containsAll(text, words) {
 		v.t.Fatalf("%s %s: got %d %s, want %d with %q", method, path, got, text, status, words)
 	}
 	return text
 }
 
-func (v visitor) await(status int, path, words string) {
+func (v visitor) await(status int, path string, words ...string) (text string) {
 	v.t.Helper()
 	v.eventually(func() error {
-		if got, text := v.ask("GET", path, ""); got != status || !strings.Contains(text, words) {
+		var got int
+		if got, text = v.ask("GET", path, ""); got != status || !containsAll(text, words) {
 			return fmt.Errorf("%s: got %d %s, want %d with %q", path, got, text, status, words)
 		}
 		return nil
 	})
+	return text
+}
+
+func containsAll(text string, words []string) bool {
+	return !slices.ContainsFunc(words, func(word string) bool { return !strings.Contains(text, word) })
 }
 
 func answer[T any](v visitor, method, route, body string) (value T) {

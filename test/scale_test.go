@@ -42,7 +42,7 @@ func TestSaturatedCoresLoseNoNode(t *testing.T) {
 	if *saturateFor == 0 {
 		t.Skip("needs -saturate DURATION")
 	}
-	r := newDefaultCluster(t, "a", "b", "c", "d")
+	r := newCluster(t, "a", "b", "c", "d")
 	// Each of the 4 ranks spins on every core.
 	spinners := r.submit("-N", "4", "--no-requeue", "--grace", "0s", "--", "sh", "-c",
 		fmt.Sprintf(`for core in $(seq %d); do while :; do :; done & done; wait`, runtime.NumCPU()))

@@ -26,7 +26,7 @@ func newTrainingHostWith(t testing.TB, startNode func(r *rig, name string, args 
 	if err := exec.CommandContext(t.Context(), "python3", "-c", "import importlib.util, sys; sys.exit(not importlib.util.find_spec('torch'))").Run(); err != nil {
 		gputest.Need(t, fmt.Errorf("and python3 with torch: %w", err))
 	}
-	r.env, r.nodeTimeout = append(r.env, "NCCL_DEBUG_FILE=/dev/stderr"), nil
+	r.env = append(r.env, "NCCL_DEBUG_FILE=/dev/stderr")
 	r.startCoordinator()
 	startNode(r, "a", "--gpus", gpu.UUID, "--cpus", "4", "--memory", "32G")
 	script, err := filepath.Abs("testdata/losses_torch.py")

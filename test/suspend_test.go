@@ -46,7 +46,7 @@ func (r *rig) expectNotRoot(status job.Status) {
 
 func TestASuspendedJobOutlivesBothDaemonsAndGoesOn(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a", "b")
+	r := newCluster(t, "a", "b")
 	var input *os.File
 	run := r.startWith(func(cmd *exec.Cmd) { cmd.Stdin, input, _ = os.Pipe() },
 		"muster", "run", "-N", "2", "--cpus-per-rank", "2", "--", "sh", "-c", `setsid sleep 1000 & echo $! >child$RANK; echo before; cat; `+waitForGo)
@@ -82,7 +82,7 @@ func TestASuspendedJobOutlivesBothDaemonsAndGoesOn(t *testing.T) {
 
 func TestAJobThatWaitsToResumeHoldsUpNoOther(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	r.startOrdinaryNode("b", "--cpus", "2", "--memory", "1G")
 	first := r.submit("--nodelist", "a", "--cpus-per-rank", "2", "--", "sleep", "1000")
 	array := r.submit("--nodelist", "b", "--array", "0-1", "--", "sleep", "1000")
@@ -104,7 +104,7 @@ func TestAJobThatWaitsToResumeHoldsUpNoOther(t *testing.T) {
 
 func TestASuspendableJobMakesRoomWithItsClockStopped(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t, "a")
+	r := newCluster(t, "a")
 	low := r.submit("--suspendable", "--cpus-per-rank", "2", "--", "sh", "-c", `trap 'echo saved; exit' TERM; echo >ready; sleep 1000 & wait`)
 	r.awaitFile("ready")
 	session := r.start("muster", "exec", low, "--", "sh", "-c", untilGo).await("before")
@@ -136,7 +136,7 @@ type gpuHost struct {
 }
 
 func newGPUHost(t *testing.T, env ...string) *gpuHost {
-	h := &gpuHost{rig: newDefaultCluster(t), Holdings: standin.NewHoldings(t), uuid: standin.UUIDs(1, "a")[0]}
+	h := &gpuHost{rig: newCluster(t), Holdings: standin.NewHoldings(t), uuid: standin.UUIDs(1, "a")[0]}
 	h.showGPUs()
 	h.env = append(append(h.env, standin.Env(t, 1, "a")...), append(env, h.Env())...)
 	h.startNode("a")
@@ -300,21 +300,23 @@ func TestAnOldDriverSuspendsNoGPUMemory(t *testing.T) {
 
 func TestALeaseThatComesBackDoesNotWakeASuspendedJob(t *testing.T) {
 	t.Parallel()
-	r := newRig(t).serveNodes([]string{"a"}, "--node-timeout", "3s")
+	r := newImpatientCluster(t, "a")
 	id := r.submit("--", "sh", "-c", `trap 'echo >>woken' CONT; echo >ready; `+waitForGo)
 	r.awaitFile("ready")
 	r.muster("suspend", id)
 	_ = os.Remove(r.path("woken")) // on a busy host the lease may have run out before
-	paused := strings.Count(r.nodes["a"].output(), "paused=false")
+	awaitPaused := func(want bool) {
+		r.eventually(func() error {
+			if log := r.nodes["a"].output(); strings.LastIndex(log, "paused=true") > strings.LastIndex(log, "paused=false") != want {
+				return fmt.Errorf("the log does not end with paused=%t: %s", want, log)
+			}
+			return nil
+		})
+	}
 	r.coordinator.signal(syscall.SIGSTOP)
-	r.nodes["a"].await("paused=true")
+	awaitPaused(true)
 	r.coordinator.signal(syscall.SIGCONT)
-	r.eventually(func() error {
-		if strings.Count(r.nodes["a"].output(), "paused=false") == paused {
-			return fmt.Errorf("the lease has not come back: %s", r.nodes["a"])
-		}
-		return nil
-	})
+	awaitPaused(false)
 	r.muster("run", "--cpus-per-rank", "2", "--", "test", "!", "-e", "woken")
 	r.write("go", "")
 	r.muster("resume", id)

@@ -44,7 +44,7 @@ func (r *rig) usageOf(user string, flags ...string) job.Usage {
 
 func TestATeamSharesACluster(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.startNode("a", "--shared-account", "--cpus", "8")
 	for name, test := range map[string]func(admin *rig){
 		"a personal token is a login":          logsInWithAPersonalToken,
@@ -95,7 +95,9 @@ func keepsToCaps(admin *rig) {
 	capped.fails(2, "the priority 2 is over capped's cap of 1", "run", "--priority", "2", "true")
 	other.fails(2, "the priority 1 is over other's cap of 0", "run", "--priority", "1", "true")
 
-	running, waiting := capped.submitUntilGo(), capped.submit("--nproc-per-node", "2", "--priority", "1", "true")
+	running := capped.submitUntilGo()
+	capped.awaitStatus(running, allStarted)
+	waiting := capped.submit("--nproc-per-node", "2", "--priority", "1", "true")
 	if status := other.status(waiting); status.ReasonCode != job.WaitsForCap || !strings.Contains(other.muster("jobs"), "capped's cap of 2 CPU slots") {
 		admin.t.Errorf("got %+v", status)
 	}
@@ -219,7 +221,7 @@ func TestLostRightsEndStreamsAndSessionsOnEveryCoordinator(t *testing.T) {
 
 func TestTheClustersTokenCanBeReplaced(t *testing.T) {
 	t.Parallel()
-	r := newDefaultCluster(t)
+	r := newCluster(t)
 	r.write("token", r.token().Secret())
 	r.startNode("a", "--shared-account", "--token-file", "token")
 	stale, ada := r.with(), r.addUser("ada")
