@@ -21,7 +21,7 @@ import (
 
 const (
 	// cacheFormat must change with the Go code that shapes an Image. Headers and flags are hashed.
-	cacheFormat = 5
+	cacheFormat = 6
 	cacheLimit  = 256 << 20
 	// lockTimeout bounds the wait for another process that compiles the same source.
 	lockTimeout = 30 * time.Second

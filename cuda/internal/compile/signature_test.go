@@ -158,16 +158,33 @@ func TestEveryVariableHasANameOfItsOwn(t *testing.T) {
 	source := compile.Source{Text: `#define COUNT(n) { static int n; *out += n++; }
 		namespace cuda { __device__ int count; }
 		namespace nv { __device__ int count; }
-		__global__ void k(int *out) { COUNT(n) COUNT(n) COUNT(n) COUNT(n_0) COUNT(n_0) *out += cuda::count++ + nv::count++; }`}
+		namespace std { __device__ int tally; }
+		namespace cub { __device__ int count; }
+		namespace thrust { __device__ int count; }
+		__global__ void k(int *out) { COUNT(n) COUNT(n) COUNT(n) COUNT(n_0) COUNT(n_0) *out += cuda::count++ + nv::count++ + std::tally++ + cub::count++ + thrust::count++; }`}
 	onBothCompilers(t, func(t *testing.T, build buildFunc) {
 		var got []string
 		for _, v := range must(build(source))(t).Variables {
 			got = append(got, strings.TrimPrefix(v.Name, "k(int*)::"))
 		}
-		if want := strings.Fields("cuda::count n n#2 n#3 n_0 n_0#2 nv::count"); !slices.Equal(got, want) {
+		if want := strings.Fields("cub::count cuda::count n n#2 n#3 n_0 n_0#2 nv::count std::tally thrust::count"); !slices.Equal(got, want) {
 			t.Errorf("got %q, want %q", got, want)
 		}
 	})
+}
+
+func TestTheToolkitsConstantsAreNoVariables(t *testing.T) {
+	needNVRTC(t)
+	image, err := compiler(t).GPU(t.Context(), compile.Source{Text: `#include <cub/block/block_reduce.cuh>
+		#include <cooperative_groups.h>
+		__device__ int count;
+		__global__ void k() { count++; }`}, 90)
+	if err != nil && strings.Contains(err.Error(), "cannot open source file") {
+		t.Skip("NVRTC has no CUB beside it: ", err)
+	}
+	if got := must(image, err)(t).Variables; len(got) != 1 || got[0].Name != "count" {
+		t.Errorf("got %+v", got)
+	}
 }
 
 // With the fields before such a member alone, a launch would pass zeros for the rest in silence.

@@ -23,9 +23,9 @@ var (
 	privateScope = lazy.Regexp(`_INTERNAL_\w+::`)
 	// notTheUsers matches what the compiler makes for itself, and the constants of the toolkit's
 	// headers. NVRTC emits each of those as a variable, and one header can have a thousand.
-	// A source may have a namespace cuda or nv of its own, so only the toolkit's parts of those are listed.
-	notTheUsers = lazy.Regexp(`^([$.]|__(muster|unnamed|nv|cuda|const)|(cooperative_groups|nvcuda|cub|thrust|std)::|` +
-		`cuda::(std::|ptx::|__)|nv::target::|(vtable|VTT|construction vtable|guard variable) for )`)
+	// A source may have variables of its own in a library's namespace, so only the library's parts of each are listed.
+	notTheUsers = lazy.Regexp(`^([$.]|__(muster|unnamed|nv|cuda|cccl|const)|(cooperative_groups|cuda|std)::_|cub::CUB_|thrust::THRUST_|` +
+		`cuda::(std|ptx)::|nv::target::|nvcuda::wmma::|(vtable|VTT|construction vtable|guard variable) for )`)
 	// discriminator matches the suffix that tells apart a function's static variables of one name.
 	discriminator = lazy.Regexp(`^(_ZZ.*?)(?:_(\d)|__(\d+)_)$`)
 )
