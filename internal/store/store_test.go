@@ -4,33 +4,23 @@ import (
 	"reflect"
 	"strings"
 	"testing"
-	"time"
-
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/muster-gpu/muster/internal/codec"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 	"github.com/muster-gpu/muster/job"
 )
 
 // openStore starts a NATS server on dir, which stop or the test's end shuts down.
 func openStore(t *testing.T, dir string, limits Layout) (s *Store, stop func()) {
 	t.Helper()
-	natsServer, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: dir, NoSigs: true})
-	must(t, err)
-	natsServer.Start()
-	if !natsServer.ReadyForConnections(time.Minute) {
-		t.Fatal("NATS did not start")
-	}
-	conn, err := nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
-	must(t, err)
+	natsServer := natstest.Start(t, dir)
+	conn := natstest.Connect(t, natsServer)
 	stop = func() {
 		conn.Close()
 		natsServer.Shutdown()
 		natsServer.WaitForShutdown()
 	}
-	t.Cleanup(stop)
-	s, err = Open(conn)
+	s, err := Open(conn)
 	must(t, err)
 	s.leastWriteTimeout = requestTimeout
 	must(t, s.Create(t.Context(), limits))

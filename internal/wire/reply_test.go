@@ -8,24 +8,15 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
+
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 )
 
 func TestAnAnswerThatIsTooLargeBecomesAnError(t *testing.T) {
-	natsServer, err := server.NewServer(&server.Options{DontListen: true, NoSigs: true, MaxPayload: 1024})
-	if err != nil {
-		t.Fatal(err)
-	}
-	natsServer.Start()
-	defer natsServer.Shutdown()
-	conn, err := nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
-	if err != nil {
-		t.Fatal(err)
-	}
-	defer conn.Close()
+	conn := natstest.Connect(t, natstest.StartWith(t, server.Options{MaxPayload: 1024}))
 
 	const repeat = Method[Lookup, Lookup]("repeat")
-	_, err = repeat.Serve(conn, func(request *Lookup, reply Reply[Lookup]) {
+	_, err := repeat.Serve(conn, func(request *Lookup, reply Reply[Lookup]) {
 		reply(&Lookup{Key: strings.Repeat(request.Key, 1024)}, nil)
 	})
 	if err != nil {

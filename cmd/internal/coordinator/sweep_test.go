@@ -9,14 +9,13 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/cmd/internal/coordinator/broker"
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/kernel/plan"
 	"github.com/muster-gpu/muster/internal/resolved"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
@@ -44,9 +43,7 @@ func newSweepRig(t *testing.T, limit int64) *sweepRig {
 	server, err := broker.Start(broker.Config{Host: "127.0.0.1", Dir: t.TempDir(), TLS: cluster.NewToken().ServerTLS(), Log: log})
 	r.must(err)
 	t.Cleanup(server.Close)
-	conn, err := nats.Connect("", nats.InProcessServer(server), nats.Timeout(time.Minute))
-	r.must(err)
-	t.Cleanup(conn.Close)
+	conn := natstest.Connect(t, server)
 	files, err := store.Open(conn)
 	r.must(err)
 	r.must(files.Create(t.Context(), store.Layout{Logs: block, Blobs: limit}))

@@ -12,12 +12,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-
 	"github.com/muster-gpu/muster/cmd/internal/node/account"
 	"github.com/muster-gpu/muster/cmd/internal/node/uptime"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
 )
@@ -43,22 +41,13 @@ type ordered struct {
 // order makes an attempt of two ranks that run a script.
 func order(t *testing.T, script string) ordered {
 	t.Parallel()
-	natsServer, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
-	must(t, err)
-	natsServer.Start()
-	t.Cleanup(natsServer.WaitForShutdown)
-	t.Cleanup(natsServer.Shutdown)
-	if !natsServer.ReadyForConnections(time.Minute) {
-		t.Fatal("NATS did not start")
-	}
 	n := &Node{
 		config:    Config{Name: "a", DataDir: t.TempDir(), Log: slog.New(slog.DiscardHandler)},
 		connected: make(chan struct{}), network: network{ip: netip.MustParseAddr("127.0.0.1")},
 	}
 	n.ctx, n.stopTasks = context.WithCancel(context.Background())
-	n.control, err = nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
-	must(t, err)
-	t.Cleanup(n.control.Close)
+	n.control = natstest.Connect(t, natstest.Start(t, t.TempDir()))
+	var err error
 	n.store, err = store.Open(n.control)
 	must(t, err)
 	must(t, n.store.Create(t.Context(), store.Layout{Logs: 1 << 20, Blobs: 8 << 20}))

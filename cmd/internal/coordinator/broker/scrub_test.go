@@ -9,10 +9,10 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/muster-gpu/muster/cluster"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 )
 
 func must(t *testing.T, err error) {
@@ -27,8 +27,7 @@ func writeBlock(t *testing.T, dir string) string {
 	b, err := Start(Config{Name: "test", Host: "127.0.0.1", Dir: dir, TLS: cluster.NewToken().ServerTLS(), Durable: true, Log: slog.New(slog.DiscardHandler)})
 	must(t, err)
 	defer b.Close()
-	conn, err := nats.Connect("", nats.InProcessServer(b), nats.Timeout(time.Minute))
-	must(t, err)
+	conn := natstest.Connect(t, b)
 	defer conn.Close()
 	js, err := jetstream.New(conn, jetstream.WithDefaultTimeout(time.Minute))
 	must(t, err)

@@ -7,15 +7,13 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
-	"time"
-
-	"github.com/nats-io/nats.go"
 
 	"github.com/muster-gpu/muster/cluster"
 	"github.com/muster-gpu/muster/cmd/internal/coordinator/broker"
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/resolved"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 	"github.com/muster-gpu/muster/internal/tree"
 )
 
@@ -29,10 +27,8 @@ func TestARerunKeepsItsUploadFromTheSweepOrFindsItGone(t *testing.T) {
 	}
 	server, err := broker.Start(broker.Config{Host: "127.0.0.1", Dir: t.TempDir(), TLS: cluster.NewToken().ServerTLS(), Log: slog.New(slog.DiscardHandler)})
 	must(err)
-	defer server.Close()
-	conn, err := nats.Connect("", nats.InProcessServer(server), nats.Timeout(time.Minute))
-	must(err)
-	defer conn.Close()
+	t.Cleanup(server.Close)
+	conn := natstest.Connect(t, server)
 	files, err := store.Open(conn)
 	must(err)
 	must(files.Create(ctx, store.Layout{Logs: 1 << 20, Blobs: 1 << 20}))

@@ -11,11 +11,9 @@ import (
 	"testing"
 	"time"
 
-	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
-
 	"github.com/muster-gpu/muster/internal/backoff"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 	"github.com/muster-gpu/muster/internal/wire"
 )
 
@@ -37,18 +35,7 @@ type rig struct {
 // newRig starts with a store that refuses all output.
 func newRig(t *testing.T) *rig {
 	t.Parallel()
-	natsServer, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
-	must(t, err)
-	natsServer.Start()
-	t.Cleanup(natsServer.WaitForShutdown)
-	t.Cleanup(natsServer.Shutdown)
-	if !natsServer.ReadyForConnections(time.Minute) {
-		t.Fatal("NATS did not start")
-	}
-	conn, err := nats.Connect("", nats.InProcessServer(natsServer), nats.Timeout(time.Minute))
-	must(t, err)
-	t.Cleanup(conn.Close)
-	s, err := store.Open(conn)
+	s, err := store.Open(natstest.Connect(t, natstest.Start(t, t.TempDir())))
 	must(t, err)
 	r := &rig{t: t, Manager: &Manager{Dir: t.TempDir(), Store: s}, stop: func() {}}
 	t.Cleanup(func() { r.stop() })

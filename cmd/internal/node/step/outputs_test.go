@@ -12,12 +12,12 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
-	"github.com/nats-io/nats.go"
 
 	"github.com/muster-gpu/muster/cmd/internal/node/outbox"
 	"github.com/muster-gpu/muster/cmd/internal/node/rank"
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/store"
+	"github.com/muster-gpu/muster/internal/testrig/natstest"
 	"github.com/muster-gpu/muster/internal/tree"
 	"github.com/muster-gpu/muster/internal/wire"
 	"github.com/muster-gpu/muster/job"
@@ -40,24 +40,14 @@ func (h *host) Advise(text string)                          { h.advice += text +
 // newHost starts a store of 4 MiB, and the node a.
 func newHost(t *testing.T) *host {
 	t.Parallel()
-	natsServer, err := server.NewServer(&server.Options{DontListen: true, JetStream: true, StoreDir: t.TempDir(), NoSigs: true})
-	must(t, err)
-	natsServer.Start()
-	t.Cleanup(natsServer.WaitForShutdown)
-	t.Cleanup(natsServer.Shutdown)
-	if !natsServer.ReadyForConnections(time.Minute) {
-		t.Fatal("NATS did not start")
-	}
-	h := (&host{t: t, server: natsServer}).start("a", t.TempDir())
+	h := (&host{t: t, server: natstest.Start(t, t.TempDir())}).start("a", t.TempDir())
 	h.resize(4<<20, false)
 	return h
 }
 
 // start returns another daemon of the same cluster.
 func (h *host) start(name, dataDir string) *host {
-	conn, err := nats.Connect("", nats.InProcessServer(h.server), nats.Timeout(time.Minute))
-	must(h.t, err)
-	files, err := store.Open(conn)
+	files, err := store.Open(natstest.Connect(h.t, h.server))
 	must(h.t, err)
 	box, err := outbox.Open(outbox.Config{DataDir: dataDir, Node: name, Store: files, Log: quiet, Changed: func() {}})
 	must(h.t, err)
