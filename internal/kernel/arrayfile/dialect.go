@@ -43,6 +43,13 @@ func findDialect(file *io.SectionReader, options Options) (d dialect, err error)
 		return d, errNoRows
 	}
 	d.width = usualWidth(sample, sample[start:])
+	// Between commas, a decimal comma must be quoted. If none is, the commas may all be decimal.
+	quotesComma := func(r record) bool {
+		return slices.ContainsFunc(r.cells, func(cell string) bool { return strings.Contains(cell, ",") && numeric(cell) })
+	}
+	if options.Decimal == "," && options.Delimiter == "" && d.delimiter == ',' && d.width > 1 && !slices.ContainsFunc(sample[start:], quotesComma) {
+		return d, errors.New(`decimal is ",", but commas also seem to part the columns; set delimiter: ";" if there is one column, or else to what parts them`)
+	}
 	if options.Lines == "" {
 		start, err = d.findData(sample, options)
 	}
@@ -173,10 +180,13 @@ func (d dialect) pick(wanted []string) ([]int, error) {
 	for _, name := range wanted {
 		column, err := naming.Find("column", name, d.names)
 		first, last, isRange := parseRange(name)
+		named := slices.Index(d.names, name) + 1
 		fits := isRange && max(first, last) <= d.width
 		switch {
-		case fits && allDigits(name) && slices.Contains(d.names, name) && column+1 != first:
-			return nil, fmt.Errorf("column %s may be a number or a name; write %[1]s-%[1]s for the number, or %d-%[2]d for the name", name, column+1)
+		case fits && allDigits(name) && named > 0 && named != first:
+			return nil, fmt.Errorf("column %s may be a number or a name; write %[1]s-%[1]s for the number, or %d-%[2]d for the name", name, named)
+		case fits && named > 0 && (named != first || named != cmp.Or(last, d.width)):
+			return nil, fmt.Errorf("column %s may be a range or a name; write %d-%[2]d for the name, or split the range in two", name, named)
 		case fits:
 		case err == nil && slices.Contains(d.names[column+1:], d.names[column]):
 			return nil, fmt.Errorf("the header names two columns %q; pick one by number", name)

@@ -151,6 +151,15 @@ var tables = []struct {
 	{name: "a column named #, by number", text: "#,x\n1,5\n2,6\n", options: Options{Columns: []string{"2"}, Header: new(true)}, want: "error: lines: 2-"},
 	{name: "number or name", text: "0,1\n5,6\n", options: Options{Columns: []string{"1"}, Header: new(true)}, want: "error: write 1-1 for the number, or 2-2 for the name"},
 	{name: "range like a name", text: "12,x\n1.5,2\n-3,4\n", options: Options{Columns: []string{"1-2"}, Header: new(true)}, want: usual},
+	{name: "range or name", text: "age,0,1-4,5-9\n1950,11,12,13\n", options: Options{Columns: []string{"1-4"}, Header: new(true)}, want: "error: a range or a name; write 3-3 for the name"},
+	{name: "name that is no range here", text: "age,0,1-4,5-9\n1950,11,12,13\n", options: Options{Columns: []string{"5-9"}, Header: new(true)}, want: "[1] 13"},
+	{name: "savetxt with spaces in its names", text: "# time (s)  x (m)\n1.5 2\n-3 4\n", options: Options{Header: new(true)}, want: "error: line 2 or the comment above it"},
+	{name: "savetxt with another delimiter", text: "# x y\n1.5,2\n-3,4\n", options: Options{Header: new(true)}, want: "error: line 2 or the comment above it"},
+	{name: "a remark above a header", text: "# from the 2020 census\nname,1940\n1.5,2\n-3,4\n", options: Options{Header: new(true)}, want: usual},
+	{name: "one column of decimal commas", text: "1,5\n2,25\n", options: Options{Decimal: ","}, want: `error: set delimiter: ";" if there is one column`},
+	{name: "decimal commas below a name", text: "Wert\n1,5\n2,25\n", options: Options{Decimal: ",", Lines: "2-"}, want: `error: set delimiter: ";"`},
+	{name: "decimal commas between spaces", text: "1,5 200,25\n", options: Options{Decimal: ","}, want: "error: or else to what parts them"},
+	{name: "quoted decimal commas, told", text: "\"1,5\",2\n-3,4\n", options: Options{Decimal: ","}, want: usual},
 	{name: "workbook", text: "PK\x03\x04....", want: "error: zip archive is damaged"},
 }
 
