@@ -48,6 +48,7 @@ type record struct {
 	Layout
 	constant bool
 	class    bool // it is a struct or a union, and no vector
+	rowSize  int  // of an array of arrays
 }
 
 // readLayouts decodes a table of layout.h.
@@ -57,13 +58,13 @@ func readLayouts(table []byte) []record {
 	var records []record
 	for len(table) > headerSize { // The last header only keeps the table from being empty.
 		word := func(i int) int { return int(binary.LittleEndian.Uint32(table[4*i:])) }
-		size, flags, lanes, count, align := word(0), word(1), Code(word(2)), word(3), word(4)
+		size, flags, lanes, count, align, rowSize := word(0), word(1), Code(word(2)), word(3), word(4), word(5)
 		table = table[headerSize:]
 		void := flags&sizeless != 0
 		if void {
 			size, align = 0, 0
 		}
-		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0, lanes == 0 && flags&pointer == 0}
+		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0, lanes == 0 && flags&pointer == 0, rowSize}
 		for offset := 0; lanes.Size() > 0 && offset < size; offset += lanes.Size() {
 			r.Fields = append(r.Fields, Field{offset, lanes})
 		}

@@ -18,6 +18,8 @@ type Layout struct {
 	Size   int
 	Arrays []*Array
 	Steps  []*Step
+	// TiedToRanks names what in the job lets any of its state depend on the number of ranks, such as "size". It is "" if nothing does.
+	TiedToRanks string
 
 	program *Program
 	names   []string // of Arrays
@@ -228,6 +230,9 @@ func (l *Layout) resolveFill(a *Array) (err error) {
 	}
 	if a.Fill, err = l.value(a.declared.Fill, onRank); err == nil && a.Type != 0 {
 		_, err = a.FillElement(0)
+	}
+	if a.Shard && a.Fill.ByRank() {
+		l.TiedToRanks = "fill: " + a.declared.Fill
 	}
 	if unlessUnknown(err) != nil {
 		return fmt.Errorf("fill: %w", err)

@@ -155,8 +155,10 @@ func (p *parser) name(name string) (evaluator, error) {
 	switch known[i] {
 	case "rank":
 		p.depends |= onRank
+		l.TiedToRanks = "rank"
 		return func(scope Scope) (scalar.Number, error) { return l.ifSized(int64(scope.Rank)) }, nil
 	case "size":
+		l.TiedToRanks = "size"
 		return func(Scope) (scalar.Number, error) { return l.ifSized(int64(l.Size)) }, nil
 	case "iteration":
 		p.depends |= onIteration

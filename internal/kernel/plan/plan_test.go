@@ -94,13 +94,15 @@ func TestPrepareNamesTheFault(t *testing.T) {
 }
 
 func TestPrepareNamesTheFaultOfASplitOrAMove(t *testing.T) {
-	const arrays = "  flat: {shape: [10], dtype: float32, shard: true}\n  ints: {shape: [2], dtype: int32}\n"
+	const arrays = "  flat: {shape: [10], dtype: float32, shard: true}\n  ints: {shape: [2], dtype: int32}\n" +
+		"  long: {shape: 100, dtype: int8, shard: true, align: 32}\n  short: {shape: 99, dtype: int8, shard: true, align: 32}\n"
 	for rest, want := range map[string]string{
 		"  a: {shape: 1, dtype: int8, stream: true}":                "need shard: true",
 		"  a: {shape: 1, dtype: int8, shard: true, per_rank: true}": "per_rank is for whole arrays",
 		"  a: {shape: 1, dtype: int8, shard: true, align: 0}":       "align: it must be at least 1",
 		"  a: {shape: 1, dtype: int8, shard: true, halo: rank}":     "it must be the same on every rank",
 		"steps: [{kernel: k, threads: 1, args: [x, flat]}]":         "flat and x do not line up, since they have 10 and 5 rows; add align: 2 to flat",
+		"steps: [{kernel: k, threads: 1, args: [long, short]}]":     "the same align, but 100 and 99 rows",
 		"steps: [{kernel: k, threads: 64, block: [8, 8]}]":          "block has 2 sizes, so threads needs as many",
 		"steps: [{kernel: k, threads: [8, 8]}]":                     "threads has 2 sizes, so block needs as many",
 		"steps: [{kernel: k, threads: 1, args: [[1, w]]}]":          "w is an array, not a number",

@@ -126,7 +126,14 @@ func (l *Layout) checkLinedUp(arrays []*Array) error {
 		return nil
 	}
 	shards := slices.DeleteFunc(slices.Clone(arrays), func(a *Array) bool { return !a.Shard })
-	for _, b := range shards {
+	for i, b := range shards {
+		// With one size of group, rows go with rows, so a short last group would leave some without a partner.
+		if other := slices.IndexFunc(shards[:i], func(a *Array) bool {
+			return a.Align == b.Align && a.Groups() == b.Groups() && a.Shape.Rows() != b.Shape.Rows()
+		}); other >= 0 {
+			return fmt.Errorf("the shards %s and %s do not line up, since they have the same align, but %d and %d rows; give them as many rows",
+				shards[other].Name, b.Name, shards[other].Shape.Rows(), b.Shape.Rows())
+		}
 		a := shards[0]
 		if a.Groups() == b.Groups() {
 			continue
@@ -145,7 +152,7 @@ func (l *Layout) checkLinedUp(arrays []*Array) error {
 }
 
 // Sample returns the Program with each shard cut to its first groups, and with its inputs read in place by this host.
-// It leaves the shards whole if the job's shapes would not agree otherwise. The Program must come from Check.
+// It leaves the shards whole if the job's shapes or indices might not agree otherwise. The Program must come from Check.
 func (p *Program) Sample(groups int64) (*Program, error) {
 	full, err := p.Layout(1, nil)
 	if err != nil {
@@ -159,10 +166,20 @@ func (p *Program) Sample(groups int64) (*Program, error) {
 			sample.sampledRows[a.Name] = groups * a.Align
 		}
 	}
-	if _, err := sample.Layout(1, nil); err != nil {
+	if cut, err := sample.Layout(1, nil); err != nil || cut.mayLoseIndexedRows(full) {
 		sample.sampledRows = nil
 	}
 	return &sample, nil
+}
+
+// mayLoseIndexedRows reports whether a whole array is smaller than in the full job, while an input of integers may hold places in it.
+func (l *Layout) mayLoseIndexedRows(full *Layout) bool {
+	var shrinks, indexes bool
+	for i, a := range l.Arrays {
+		shrinks = shrinks || !a.Shard && a.Shape.Len() < full.Arrays[i].Shape.Len()
+		indexes = indexes || a.declared.File != "" && !a.Type.IsFloat()
+	}
+	return shrinks && indexes
 }
 
 // Sampled reports whether Sample has left any rows out.

@@ -136,7 +136,7 @@ func (l *Layout) resolveStep(s *Step, declared *job.KernelStep, inLoop dependenc
 		s.Kind = Reducescatter
 		return cmp.Or(resolveOp(s, declared), l.resolveReducescatter(s, declared))
 	case declared.Alltoall != nil:
-		s.Kind = Alltoall
+		s.Kind, l.TiedToRanks = Alltoall, "alltoall"
 		return l.resolveArrays(s, declared.Alltoall, l.checkBlocks)
 	case declared.Exchange != nil:
 		s.Kind = Exchange

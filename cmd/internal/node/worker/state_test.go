@@ -58,6 +58,10 @@ func TestRanksMustAgreeOnWholeArrays(t *testing.T) {
 		start(oneFloat, addUp+", {kernel: affine, threads: 1, args: [unit, t, 2, 0]}", "unit: u.csv").fail("kernel total); add the step allreduce: [unit]")
 		start(oneFloat, "{repeat: 2, until: {array: t, below: 1}, steps: ["+addUp+"]}", "").fail("until: t holds only")
 
+		const afterBurnIn = "{repeat: 9, steps: [{kernel: total, threads: x.rows, args: [x, x.rows * (iteration // 5), unit, t]}]}"
+		start(oneFloat, afterBurnIn, "t: t.csv").fail("t holds only")
+		start(oneFloat, afterBurnIn+", {allreduce: t}", "t: t.csv, unit: unit.csv").expect(map[string]string{"t.csv": "36000\n"})
+
 		start("t: {shape: 2000000, dtype: float32}", addUp, "t: t.npy").fail("t holds only")
 		const viaSymbol = ", {symbols: {weights: t}}, {kernel: unpack, threads: 1, args: [out, [0, 0, 0, 0, 0], [0, 0, 0], null]}"
 		start(oneFloat+", out: {shape: 3, dtype: float64}", addUp+viaSymbol, "out: out.csv").fail("out holds only")
@@ -122,6 +126,41 @@ func TestEachRankResumesWithItsOwnState(t *testing.T) {
 	})
 }
 
+func TestStateThatIsTiedToTheRanksIsNotResumedOnOthers(t *testing.T) {
+	const (
+		source = `__global__ void add(float *x, int rows, int offset, const float *w) { if (threadIdx.x < rows) x[threadIdx.x] += (offset + threadIdx.x) * *w; }
+__global__ void set(float *w, float value) { *w = value; }
+const __device__ float unchanging = 2;
+`
+		variable = "__device__ int first; __global__ void note(int offset) { first = offset; }"
+		loop     = "{repeat: 2, checkpoint_every: 1, steps: [{kernel: add, threads: x.rows, args: [x, x.rows, x.offset, w]}]}"
+	)
+	onEachDevice(t, 1, func(r *rig) {
+		for _, c := range []struct {
+			more, steps string
+			from        int
+			note        string
+		}{
+			{"", loop, 3, ""},
+			{"", "{kernel: set, threads: 1, args: [w, 6 / size]}, " + loop, 3, "since it uses size"},
+			{"", "{allreduce: w}, " + loop, 3, "had its own w"},
+			{"", "{kernel: add, threads: x.rows, args: [x, x.rows, x.offset, w]}, {alltoall: x}, " + loop + ", {alltoall: x}", 3, "since it uses alltoall"},
+			{variable, "{symbols: {first: x.offset}}, " + loop, 1, "the variable first of k.cu, which is not const"},
+			{variable, "{kernel: note, threads: 1, args: [x.offset]}, " + loop, 1, "the variable first of k.cu, which is not const"},
+		} {
+			const text = "kernels: k.cu\ndevice: cpu\narrays: {x: {shape: 36, dtype: float32, shard: true}, w: {shape: 1, dtype: float32, fill: 1}}\nsteps: [%s]\noutputs: {x: x.csv}"
+			path := r.write(fmt.Sprintf(text, c.steps), "k.cu", source+c.more)
+			checkpoint := r.start(path, shape{ranks: c.from}).expect(nil).checkpoints[0]
+			resumed := r.start(path, shape{ranks: 2, checkpoint: checkpoint}).expect(r.start(path, shape{ranks: 2}).succeed())
+			if c.note != "" {
+				resumed.expectNote(job.NoteStartedOver, c.note)
+			} else if resumed.calls("add") != 1 {
+				r.Errorf("it did not resume\n%s", resumed.output())
+			}
+		}
+	})
+}
+
 // asFormat1 stores a checkpoint again with only the keys that format 1 had.
 func (r *rig) asFormat1(checkpoint blob.Digest) blob.Digest {
 	snapshot, err := plan.LoadSnapshot(r.Context(), r.store, checkpoint)
@@ -151,6 +190,8 @@ __constant__ Built built[8];
 __global__ void any(const void *in, float *out) { *out = ((const float *)in)[1]; }
 __global__ void fromSymbol(float *out) { *out = built[1].y; }
 __constant__ short shorts[12];
+__constant__ float square[6][6], narrow[6][3];
+__global__ void fromNarrow(float *out) { *out = narrow[1][1]; }
 template <class T> __global__ void second(const T *in, float *out) { *out = in[1].y; }
 __global__ void first(const short *in, float *out) { *out = *in; }`
 	onEachDevice(t, 1, func(r *rig) {
@@ -172,7 +213,12 @@ __global__ void first(const short *in, float *out) { *out = *in; }`
 		start(table+"float32", launch("second<Plain>")).expect(map[string]string{"out.csv": "5\n"})
 		start("shape: [2, 4], fill: 7, dtype: float32", launch("second<Padded>")).expect(map[string]string{"out.csv": "7\n"})
 		start("shape: 2, fill: 1, dtype: uint8", launch("first")).expect(map[string]string{"out.csv": "257\n"})
+		start(table+"float32", spell("second<float4>", "float32")).expect(map[string]string{"out.csv": "6\n"})
+		start(table+"float32", "{kernel: fromNarrow, threads: 1, args: [out], symbols: {narrow: in}}").expect(map[string]string{"out.csv": "5\n"})
 
+		start(table+"float32", launch("second<float4>")).fail("a row of in has 3 numbers in 12 bytes, but the kernel reads it in elements of 16 bytes")
+		start("shape: [3, 4], dtype: float32", spell("second<Built>", "float32")).fail("a row of in has 4 numbers")
+		start(table+"float32", "{symbols: {square: in}}").fail("a row of in has 12 bytes, but one of the variable has 24")
 		for _, hidden := range []string{"Built", "Body", "Either", "Odd", "Greedy"} {
 			start(table+"float32", launch("second<"+hidden+">")).fail("write {float32: in} in place of in")
 		}
@@ -290,6 +336,7 @@ func TestVerifyMissesNoDifference(t *testing.T) {
 	}
 	r := &rig{T: t}
 	table := filepath.Join(filepath.Dir(r.write("", "p.csv", "a,b,c\n1,2,3\n4,5,6\n")), "p.csv")
+	places := filepath.Join(filepath.Dir(r.write("", "at.csv", strings.Repeat("8999\n", 9000))), "at.csv")
 	for _, c := range []struct{ arrays, steps, outputs, want string }{
 		{plain, "{print: unit}, " + number("0") + ", {repeat: 1e6, steps: [{zero: unit}]}", "s: s.csv", differs},
 		{plain, "{print: unit}, " + number("0"), "", differs},
@@ -300,6 +347,14 @@ func TestVerifyMissesNoDifference(t *testing.T) {
 		{"s: {shape: 9000, dtype: float32, shard: true, stream: true}", "{symbols: {calls: x.rows}}", "", "x.rows differs for each chunk of s"},
 		{plain, "{symbols: {calls: s.offset}}", "", "the same results"},
 		{"p: {file: " + table + ", dtype: float32}", "{kernel: pointers, threads: 1, args: [null, p, null, null]}", "", "p is a table"},
+		{
+			"at: {file: " + places + ", dtype: int32, shard: true}, all: {shape: x.total_rows, dtype: float32}",
+			"{allgather: x, into: all}, {kernel: look_up, threads: x.rows, args: [all, at, x, x.rows]}", "x: x.csv", "with all of its rows it gives the same results",
+		},
+		{
+			shard + ", fill: 1, halo: 1, stream: true}, " + oneFloat,
+			"{exchange: s}, {kernel: by_block, threads: 1, args: [s, s.rows, t]}, {allreduce: t}", "t: t.csv", "or remove stream: true",
+		},
 		{
 			shard + ", halo: 1}, next: {shape: 1800, dtype: float32, shard: true, halo: 1}",
 			"{exchange: s}, {repeat: 2, steps: [{kernel: shift_down, threads: s.rows, args: [s, next, s.rows]}, {swap: [s, next]}]}", "", "add the step exchange: [s]",

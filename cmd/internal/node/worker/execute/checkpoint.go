@@ -27,6 +27,7 @@ type variable struct {
 	*array
 	name           string
 	initial        checksum
+	constant       bool // a const struct, of which only a mutable member can change
 	mayHoldAddress bool // which would be wrong in another process
 }
 
@@ -51,7 +52,7 @@ func (r *runner) findVariables(ctx context.Context, kernels *library) error {
 			}
 			r.variables = append(r.variables, &variable{
 				array: over(memory), name: fmt.Sprintf("%s of %s", v.Name, r.Program.Job.Sources[i]),
-				initial: initial[0], mayHoldAddress: v.Layout.Fields == nil && v.Size >= pointerBytes,
+				initial: initial[0], constant: v.Const, mayHoldAddress: v.Layout.Fields == nil && v.Size >= pointerBytes,
 			})
 		}
 	}
@@ -223,6 +224,23 @@ func (r *runner) obstacleTo(checkpoint *plan.Snapshot) string {
 			return fmt.Sprintf("the kernels, as compiled here, lack the checkpoint's variable %s", private.Name)
 		case checkpoint.Ranks != r.layout.Size && !slices.Contains(haloKinds[:], private.Kind):
 			return fmt.Sprintf("each of the checkpoint's %d ranks had its own %s, and the job now has %d", checkpoint.Ranks, private.Name, r.layout.Size)
+		}
+	}
+	if tie := r.tieToRanks(); tie != "" && checkpoint.Ranks != r.layout.Size {
+		return fmt.Sprintf("the checkpoint is of %d ranks, the job now has %d, and its state may depend on that, since it %s", checkpoint.Ranks, r.layout.Size, tie)
+	}
+	return ""
+}
+
+// tieToRanks says how state that looks the same on all ranks may still hold only for that number of them, or returns "".
+func (r *runner) tieToRanks() string {
+	if r.layout.TiedToRanks != "" {
+		return "uses " + r.layout.TiedToRanks
+	}
+	// A variable that seems unchanged may have been set to its first value, as to the offset 0 of a single rank.
+	for _, v := range r.variables {
+		if !v.constant {
+			return fmt.Sprintf("has the variable %s, which is not const", v.name)
 		}
 	}
 	return ""

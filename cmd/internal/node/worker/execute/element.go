@@ -1,6 +1,7 @@
 package execute
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 
@@ -24,11 +25,32 @@ func (e elementType) check(a *plan.Array, spelled dtype.Type) error {
 	case spelled != 0 && spelled != a.Type:
 		return fmt.Errorf("%s is %v, but is spelled %v; change the spelling, or its dtype, which converts its numbers and does not keep their bits", a.Name, a.Type, spelled)
 	case e.hidden:
-		return e.checkHidden(a, spelled != 0)
+		return cmp.Or(e.checkHidden(a, spelled != 0), e.checkRows(a, false))
 	case e.Fields != nil:
-		return e.checkFields(a, spelled != 0)
+		return cmp.Or(e.checkFields(a, spelled != 0), e.checkRows(a, spelled != 0))
 	}
 	return nil
+}
+
+// checkRows refuses rows that do not hold whole vectors or structs, as three columns do not for a float4.
+// A kernel may also load vectors straight across the rows, but then the job must have spelled the array's type.
+func (e elementType) checkRows(a *plan.Array, spelled bool) error {
+	if a.Shape.Cols() == 1 || e.Size == 0 || a.RowBytes()%int64(e.Size) == 0 {
+		return nil
+	}
+	advice := "give it columns to match"
+	if !e.hidden && !e.mixed() {
+		if spelled {
+			return nil
+		}
+		advice += fmt.Sprintf(", or, if the kernel reads across the rows, write {%v: %s} in place of %[2]s", a.Type, a.Name)
+	}
+	return fmt.Errorf("a row of %s has %d numbers in %d bytes, but the kernel reads it in elements of %d bytes; %s", a.Name, a.Shape.Cols(), a.RowBytes(), e.Size, advice)
+}
+
+// mixed reports whether the fields are of several types.
+func (e elementType) mixed() bool {
+	return slices.ContainsFunc(e.Fields, func(f cuda.Field) bool { return f.Type != e.Fields[0].Type || f.Size != e.Fields[0].Size })
 }
 
 func (e elementType) checkHidden(a *plan.Array, spelled bool) error {
@@ -47,8 +69,7 @@ func (e elementType) checkHidden(a *plan.Array, spelled bool) error {
 func (e elementType) checkFields(a *plan.Array, spelled bool) error {
 	// A short has no dtype, and is often how a kernel takes the bits of a 16-bit float.
 	holdsType := func(f cuda.Field) bool { return f.Type == a.Type || f.Type == 0 && f.Size == a.Type.Size() }
-	first := e.Fields[0]
-	mixed := slices.ContainsFunc(e.Fields, func(f cuda.Field) bool { return f.Type != first.Type || f.Size != first.Size })
+	first, mixed := e.Fields[0], e.mixed()
 	var numberBytes int64
 	for _, f := range e.Fields {
 		numberBytes += int64(f.Size)

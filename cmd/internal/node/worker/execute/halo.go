@@ -184,7 +184,7 @@ func (r *runner) launchAroundExchange(ctx context.Context, s *step, scope plan.S
 	}
 	first = (first + plan.ChunkMultiple - 1) / plan.ChunkMultiple * plan.ChunkMultiple
 	end = end / plan.ChunkMultiple * plan.ChunkMultiple
-	if r.layout.Size == 1 || s.streams() || end <= first {
+	if resident := r.trial != nil && !r.trial.streamed; resident || r.layout.Size == 1 || s.streams() || end <= first {
 		if err := r.finishExchange(ctx); err != nil {
 			return err
 		}

@@ -64,11 +64,15 @@ func (r *runner) traceOrigins(s *step) {
 	}
 	made.writer = s
 	for _, a := range s.writes {
-		partial := a.partial
+		before := a.origin
 		a.origin = made
+		// Combining what all ranks have in common counts them, as a sum of ones does.
+		if s.Kind == plan.Allreduce && !before.rankBound && (s.Op == "sum" || s.Op == "prod") {
+			a.rankBound = true
+		}
 		// A pointer that is not const may still be only read.
 		if s.Kind == plan.Launch && !slices.Contains(s.changes, a) {
-			a.partial = partial
+			a.partial = before.partial
 		}
 	}
 }
@@ -97,4 +101,37 @@ func (r *runner) runWatched(ctx context.Context, s *step, scope plan.Scope) erro
 		}
 	}
 	return err
+}
+
+// watchLoop runs an outermost loop. It finds the whole arrays that kernels changed only after their first runs, as after a burn-in:
+// those that the loop leaves changed, although none but kernels that take a shard may write them.
+func (r *runner) watchLoop(ctx context.Context, loop *step, run func() error) error {
+	if r.layout.Size == 1 || len(r.path) > 0 {
+		return run()
+	}
+	watched := r.arraysWhere(func(a *array) bool {
+		return !a.Shard && slices.Contains(loop.writes, a) && loop.writesOnlyFromShards(a)
+	})
+	before, err := r.checksums(ctx, watched, pieceBytes)
+	if err != nil {
+		return err
+	}
+	if err := run(); err != nil {
+		return err
+	}
+	after, err := r.checksums(ctx, watched, pieceBytes)
+	for i := range after {
+		if after[i] != before[i] {
+			watched[i].partial = watched[i].writer
+		}
+	}
+	return err
+}
+
+// writesOnlyFromShards reports whether all that may change a, in this step or within it, is kernels that take a shard.
+func (s *step) writesOnlyFromShards(a *array) bool {
+	if s.Loop != nil {
+		return !slices.ContainsFunc(s.body, func(inner *step) bool { return !inner.writesOnlyFromShards(a) })
+	}
+	return !slices.Contains(s.writes, a) || s.Kind == plan.Launch && slices.ContainsFunc(s.arrays, func(b *array) bool { return b.Shard })
 }

@@ -99,7 +99,7 @@ func (r *runner) runSteps(ctx context.Context, steps []*step, iteration int64, r
 			}
 		}
 		if s.Loop != nil {
-			if err := r.runLoop(ctx, s, i, scope, resume); err != nil {
+			if err := r.watchLoop(ctx, s, func() error { return r.runLoop(ctx, s, i, scope, resume) }); err != nil {
 				return err
 			}
 			continue

@@ -96,7 +96,8 @@ func Verify(ctx context.Context, device string, program *plan.Program) (string, 
 	one, several := &trial{ranks: 1}, &trial{ranks: trialRanks}
 	// Each trial is compared with one that differs from it in one way only.
 	pairs, how := [][2]*trial{{one, nil}, {several, one}}, "; no shard may stream"
-	if layout.MayStream() {
+	// A shard with a halo never leaves the device, but stream: true still lets its kernels be launched in parts.
+	if slices.ContainsFunc(layout.Arrays, func(a *plan.Array) bool { return a.Stream }) {
 		pairs = append(pairs, [2]*trial{{ranks: 1, streamed: true}, one}, [2]*trial{{ranks: trialRanks, streamed: true}, several})
 		how = ", resident and streamed"
 	}

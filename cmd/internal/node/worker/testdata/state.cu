@@ -47,6 +47,10 @@ __global__ void shift_down(const float *from, float *to, long long rows) {
   if (thread() < rows) to[thread()] = from[thread() - 1];
 }
 
+__global__ void look_up(const float *all, const int *at, float *to, long long rows) {
+  if (thread() < rows) to[thread()] = all[at[thread()]];
+}
+
 __global__ void pointers(float4 *, Mixed *, short *, float **) {}
 
 __global__ void count_twice(int *seen) {

@@ -80,19 +80,23 @@ template <class T> struct innermost : bare<T> {};
 template <class T> struct innermost<T &> : bare<void *const> {};
 template <class T, size_t N> struct innermost<T[N]> : innermost<T> {};
 
+// row has the bytes of T[0] if T is an array of arrays, and else 0.
+template <class T> struct row { enum : size_t { size = 0 }; };
+template <class T, size_t N, size_t M> struct row<T[N][M]> { enum : size_t { size = sizeof(T[M]) }; };
+
 // A record is a header of 64 bytes. For a struct, a marked sample follows, up to the next multiple of 64.
-template <class T, int Flags, class = typename repeat<field_count<T>()>::type> struct record;
-template <class T, int Flags> struct alignas(64) record<T, Flags, series<>> {
-  unsigned header[16] = {sizeof(T), Flags, code<T>::value, 0, alignof(T)};
+template <class T, int Flags, unsigned Row, class = typename repeat<field_count<T>()>::type> struct record;
+template <class T, int Flags, unsigned Row> struct alignas(64) record<T, Flags, Row, series<>> {
+  unsigned header[16] = {sizeof(T), Flags, code<T>::value, 0, alignof(T), Row};
 };
-template <class T, int Flags, int... I> struct alignas(64) record<T, Flags, series<I...>> {
-  unsigned header[16] = {sizeof(T), Flags, 0, sizeof...(I), alignof(T)};
+template <class T, int Flags, unsigned Row, int... I> struct alignas(64) record<T, Flags, Row, series<I...>> {
+  unsigned header[16] = {sizeof(T), Flags, 0, sizeof...(I), alignof(T), Row};
   holder<T> sample = {(void(I), marker{})...};
 };
 
 template <class... A> struct records { alignas(64) unsigned char end[64] = {}; };
 template <class A, class... Rest> struct records<A, Rest...> {
-  record<typename innermost<A>::type, innermost<A>::flags> first = {};
+  record<typename innermost<A>::type, innermost<A>::flags, unsigned(row<A>::size)> first = {};
   records<Rest...> rest = {};
 };
 
