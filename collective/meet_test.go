@@ -91,6 +91,7 @@ func TestRanksOfAJobMeetOnItsNodes(t *testing.T) {
 		path  string
 	}{
 		{[]int{3, 0}, "tcp"}, {[]int{3, 2}, "shm"}, {[]int{2, 1, 3}, "shm+tcp"}, {[]int{1}, "local"},
+		{[]int{0, 2, 1, 3}, "shm+tcp"}, {[]int{0, 1, 2, 3}, "shm+tcp"}, // Both nodes make shared memory, on one host.
 		{[]int{0, 0, 2}, "shm"}, // The job's ranks are launchers, so their nodes do not count.
 	} {
 		var addresses []string

@@ -52,10 +52,10 @@ func Await(ctx context.Context, store Store, key string) ([]byte, error) {
 	return nil, context.Cause(ctx)
 }
 
-// mapAmongRanks is Map with no node. The first rank to bind a socket that is named after the key makes the memory, and hands it
-// to the others. So it returns only once they have all asked.
+// mapAmongRanks is Map with no node. The first rank to bind a socket that is named after the node and the key makes the memory, and hands it
+// to the others. So it returns only once they have all asked. The node is in the name because several may share a host.
 func (s *Session) mapAmongRanks(ctx context.Context, asked memoryRequest) ([]byte, error) {
-	address := s.socketFor(asked.Key)
+	address := s.socketFor(s.Gang.Ranks[s.Rank].Node + "/" + asked.Key)
 	for range Polling.Tries(ctx) {
 		listener, err := net.ListenUnix("unix", address)
 		if err == nil {
