@@ -1,7 +1,10 @@
 import array
 import os
 import signal
+import subprocess
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -89,6 +92,8 @@ def test_kinds_of_array(on_ranks):
         text = b"hello" if comm.rank == 0 else bytearray(5)
         comm.broadcast(text)
         assert text == b"hello"
+        comm.broadcast(precise := np.array([1 + comm.rank], np.longdouble) / 3)
+        assert precise == np.longdouble(1) / 3
 
     on_ranks(2, program)
 
@@ -103,6 +108,8 @@ def test_wrong_arguments_change_nothing(on_ranks):
             (ValueError, "no reduction", lambda: comm.allreduce(data, "mean")),
             (ValueError, "3 counts for 2 ranks", lambda: comm.allgather(data, data[:2], counts=[1, 1, 2])),
             (ValueError, "32 bits", lambda: comm.broadcast(data, root=1 << 32)),
+            (ValueError, "resolve_neg", lambda: comm.allreduce(torch.tensor(1 + 2j).conj().imag)),
+            (ValueError, "the color is -2", lambda: comm.split(-2)),
             (TypeError, "a list is no array", lambda: comm.allreduce([1])),
             (TypeError, "sum of bool", lambda: comm.allreduce(np.ones(1, bool))),
             (TypeError, "byte order", lambda: comm.allreduce(np.ones(1, ">f4"))),
@@ -231,6 +238,39 @@ except muster.PeerError as lost:
     comm.allreduce(total)
     print("lost", lost.rank, "left", total[0])
 """
+
+
+def test_a_child_of_multiprocessing_closes_what_it_leaves_open(library, tmp_path):
+    def program(rank):
+        comm = muster.meet(FolderStore(tmp_path), rank, 2, timeout=60)
+        if rank == 1:
+            with pytest.raises(muster.PeerError) as left:
+                wait_for(lambda: comm.reach(0))
+            assert "without closing" not in str(left.value)
+        comm.broadcast(value := np.array([42 - rank]))
+        assert value == 42
+
+    run_ranks(2, program)
+
+
+DISAGREE = """
+import sys, muster
+from ranks import FolderStore
+comm = muster.meet(FolderStore("."), int(sys.argv[1]), 2, timeout=60)
+comm.broadcast(bytearray(1), root=comm.rank)
+"""
+
+
+def test_a_disagreement_that_only_closing_shows_fails_the_process(environment, tmp_path):
+    environment["PYTHONPATH"] += os.pathsep + os.path.dirname(__file__)
+
+    def run(rank):
+        command = [sys.executable, "-c", DISAGREE, rank]
+        return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+
+    with ThreadPoolExecutor() as threads:
+        ranks = list(threads.map(run, "01"))
+    assert any(rank.returncode == 1 and "ranks disagree" in rank.stderr for rank in ranks), ranks
 
 
 def test_survivors_shrink(muster_run):

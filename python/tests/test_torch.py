@@ -59,6 +59,41 @@ def test_a_hook_may_wait_for_calls_in_its_callbacks(on_ranks):
     on_ranks(2, program)
 
 
+def test_callbacks_take_their_turn_among_the_calls(on_ranks):
+    on_ranks(2, lambda _: torch_checks.check_callbacks("cpu"))
+
+
+def test_a_call_that_is_refused_is_reported_although_nobody_waits_for_it(on_ranks):
+    def program(rank):
+        group = dist.new_group()
+        for later in lambda: dist.barrier(group), lambda: dist.destroy_process_group(group):
+            dist.all_reduce(torch.ones(2).to_sparse(), group=group, async_op=True)
+            with pytest.raises(muster.Error, match=r"an earlier asynchronous call failed: .*only dense"):
+                later()
+        with pytest.raises(TypeError):
+            dist.all_reduce(torch.ones(2).to_sparse(), async_op=True).wait()
+        dist.barrier()
+
+    on_ranks(2, program)
+
+
+def test_calls_suit_autocast_autograd_and_overlapping_tensors(on_ranks):
+    def program(rank):
+        with torch.autocast("cpu"):
+            dist.reduce_scatter(half := torch.zeros(1).half(), [torch.ones(1).half()] * 2)
+        assert half == 2
+        weights, mask = torch.ones(2, requires_grad=True), torch.tensor([True, False])
+        loss = (weights * mask).sum()
+        dist.all_reduce(mask, dist.ReduceOp.MAX)
+        loss.backward()
+        wide = torch.tensor([1, 10]) * (rank + 1)
+        torch_checks.reduce_scatter_single(wide[:1], wide)
+        torch_checks.all_gather_single(wide, wide[:1])
+        assert wide.tolist() == [3, 30]
+
+    on_ranks(2, program)
+
+
 def test_ddp_with_uneven_inputs_under_the_compiler(on_ranks):
     def program(rank):
         layers = torch.nn.Sequential(torch.nn.Linear(2, 2), torch.nn.BatchNorm1d(2))  # The forward pass broadcasts its buffers.
@@ -113,6 +148,7 @@ def test_tensors_and_reductions_that_gloo_lacks(on_ranks):
         for words, call in [
             ("only dense", lambda: dist.all_reduce(torch.ones(2).to_sparse())),
             ("is a DTensor", lambda: dist.all_reduce(replicated[1:])),
+            ("DTensor does not hold its own", lambda: dist.group.WORLD._comm.allreduce(replicated[1])),
             ("meta", lambda: dist.all_reduce(torch.ones(2, device="meta"))),
             ("cannot reduce torch.float32 by BAND", lambda: dist.all_reduce(torch.ones(2), dist.ReduceOp.BAND)),
             ("need a buffer of 4", lambda: torch_checks.all_gather_single(torch.ones(3), torch.ones(2))),
@@ -271,6 +307,14 @@ def test_ranks_that_disagree_are_told(on_ranks):
                 dist.barrier(group)
 
     on_ranks(3, program)
+
+
+def test_reductions_that_the_library_lacks_must_agree_too(on_ranks):
+    def program(rank):
+        with pytest.raises(muster.MismatchError, match=r"rank 0 reduces torch\.int64 by BAND, but rank 1 reduces torch\.int64 by BOR"):
+            dist.all_reduce(torch.tensor(rank), [dist.ReduceOp.BAND, dist.ReduceOp.BOR][rank])
+
+    on_ranks(2, program)
 
 
 def test_a_backward_pass_names_the_rank_that_died(on_ranks):

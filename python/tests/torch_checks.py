@@ -225,6 +225,27 @@ def check_messages_to_self(device):
     assert torch.equal(sent, received)
 
 
+def check_callbacks(device):
+    """Callbacks make and await calls in the program's order, although the futures of only some ranks are complete when they are added."""
+    size, store = dist.get_world_size(), dist.distributed_c10d._get_default_store()
+    dist.all_reduce(torch.ones(1, device=device))  # This connects, which waits for all ranks.
+    ways = {"own": lambda f: f, "chained": lambda f: f.then(lambda f: f.value()), "all": lambda f: torch.futures.collect_all([f])}
+    for name, derive in ways.items():
+        first, second = torch.ones(2, device=device), torch.full((2,), 100.0, device=device)
+        if dist.get_rank() > 0:
+            store.get(name)
+        future = derive(dist.all_reduce(first, async_op=True).get_future())
+        later = dist.all_reduce(second, async_op=True).get_future()
+        if dist.get_rank() > 0:
+            future.wait()
+        again = future.then(lambda _, first=first: dist.all_reduce(first))
+        future.add_done_callback(lambda _, later=later: dist.all_reduce(later.wait()[0]))
+        ratio = future.then(lambda _, later=later, first=first: later.wait()[0] / first)
+        store.set(name, "added")
+        torch.futures.wait_all([again, ratio])
+        assert (first[0].item(), second[0].item(), ratio.wait()[0].item()) == (size**2, 100 * size**2, 100), name
+
+
 def check_stream_order():
     """A call must follow slow work on the caller's stream, whichever that is."""
     for stream in torch.cuda.default_stream(), torch.cuda.Stream():
@@ -252,6 +273,7 @@ if __name__ == "__main__":
     compare_operations(0, device, share=0.25)
     compare_training(device)
     check_messages_to_self(device)
+    check_callbacks(device)
     if device == "cuda":
         check_stream_order()
     print("checked on", device)

@@ -2,10 +2,14 @@
 
 import ctypes
 import math
+import sys
 from ctypes import POINTER, c_char_p, c_int, c_int32, c_int64, c_ssize_t, c_uint8, c_uint16, c_uint32, c_uint64, c_void_p, py_object
-from typing import NamedTuple, Protocol, TypeAlias, cast
+from typing import TYPE_CHECKING, NamedTuple, Protocol, TypeAlias, cast
 
 from muster import _library as c
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class SupportsDLPack(Protocol):
@@ -44,8 +48,23 @@ def find(array: Array, stream: int) -> Memory:
     except (TypeError, BufferError):
         if not hasattr(array, "__dlpack__"):
             raise TypeError(f"a {type(array).__name__} is no array: it has neither the buffer protocol nor DLPack") from None
+        if "torch" in sys.modules and isinstance(array, sys.modules["torch"].Tensor):
+            _check_tensor(array)
         return _from_dlpack(cast(_Exporter, array), stream)
     return _from_buffer(view)
+
+
+def is_wrapper(tensor: "Tensor") -> bool:
+    """A wrapper, such as a DTensor, has no memory of its own. Its data_ptr is only its offset."""
+    return tensor.numel() > 0 and tensor.data_ptr() == tensor.storage_offset() * tensor.element_size()
+
+
+def _check_tensor(tensor: "Tensor") -> None:
+    """PyTorch exports these through DLPack, although their memory does not hold their elements."""
+    if tensor.is_neg():
+        raise ValueError("the tensor is a negated view of its memory; pass tensor.resolve_neg()")
+    if type(tensor) is not sys.modules["torch"].Tensor and is_wrapper(tensor):
+        raise TypeError(f"a {type(tensor).__name__} does not hold its own elements; pass the plain tensor within it")
 
 
 class _Buffer(ctypes.Structure):
@@ -61,8 +80,8 @@ _capsule_pointer = ctypes.PYFUNCTYPE(c_void_p, py_object, c_char_p)(("PyCapsule_
 
 # By the letters of module struct, for little-endian processors.
 _FAMILIES = {
-    **dict.fromkeys("bhilqn", "int"), **dict.fromkeys("BHILQNc", "uint"), **dict.fromkeys("efd", "float"),
-    "Zf": "complex", "Zd": "complex", "?": "bool",
+    **dict.fromkeys("bhilqn", "int"), **dict.fromkeys("BHILQNc", "uint"), **dict.fromkeys("efdg", "float"),
+    **dict.fromkeys(["Zf", "Zd", "Zg"], "complex"), "?": "bool",
 }  # fmt: skip
 
 

@@ -1,14 +1,13 @@
 """The collectives on arrays. Package collective does the work, and docs/collectives.md says more of each operation."""
 
 import array as arrays
-import atexit
 import contextlib
 import os
-import sys
 from collections.abc import Iterator, Sequence
 from types import TracebackType
 from typing import Literal, TypeAlias
 
+from muster import _exit
 from muster import _library as c
 from muster._arrays import TYPES, Array, Memory, find
 from muster._store import Store, StoreFunctions
@@ -23,6 +22,7 @@ BARRIER_CALL = c.CALL.pack(c.BARRIER, *[0] * 10)
 # The communicators that this process has yet to close. A fork's child leaves them to its parent.
 _open: list["Comm"] = []
 os.register_at_fork(after_in_child=_open.clear)
+_exit.owners.append(lambda: [comm.close for comm in reversed(_open)])
 
 
 def join(*, timeout: float | None = None) -> "Comm":
@@ -78,6 +78,7 @@ class Comm:
         self._group: list[tuple[bytes, object]] | None = None  # each call, and what keeps its memory
         self._failed = False
         _open.append(self)
+        _exit.watch(os.getpid())
 
     def barrier(self) -> None:
         """Returns once every rank has called it."""
@@ -139,6 +140,8 @@ class Comm:
 
     def split(self, color: int | None, key: int = 0) -> "Comm | None":
         """Gives the ranks of each color a communicator, in which they are ordered by key. A rank whose color is None gets none."""
+        if color is not None and color < 0:
+            raise ValueError(f"the color is {color}; give one from 0 up, or None to be in no communicator")
         handle = c.Handle()
         self._check(c.load().muster_split(self._handle, -1 if color is None else _int32(color), _int32(key), c.seconds(self.timeout), handle))
         return Comm(handle, self.timeout, self._store) if handle.handle else None
@@ -248,15 +251,6 @@ def _elements(memory: Memory, op: Reduction | None) -> tuple[int, int, int]:
         raise ValueError(f"{op!r} is no reduction; use one of {', '.join(_REDUCTIONS)}")
     if memory.kind in TYPES:
         return TYPES[memory.kind], 1, _REDUCTIONS[op]
-    if memory.kind.startswith("complex") and op in ("sum", "avg"):
+    if memory.kind in ("complex32", "complex64", "complex128") and op in ("sum", "avg"):
         return TYPES[f"float{4 * memory.item_bytes}"], 2, _REDUCTIONS[op]
     raise TypeError(f"cannot take the {op} of {memory.kind}; the types that reduce are {', '.join(TYPES)}")
-
-
-@atexit.register
-def _close_all() -> None:
-    for comm in _open[::-1]:
-        try:
-            comm.close()
-        except Error as error:
-            print("muster:", error, file=sys.stderr)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 import torch
 
 from muster.comm import Comm
-from muster.errors import Error, MismatchError, PeerError
+from muster.errors import Error, MismatchError, PeerError, Timeout
 from muster.torch.lane import DONE, Lane, Work
 
 Job = Callable[[Comm], None]
@@ -28,12 +28,13 @@ class Channel:
         self.comm: Comm | None = None
         self._connect, self._ranks, self._give_up = connect, ranks, give_up
         self._refusal: Error | None = None  # why it will never connect
+        self._failed: Work | None = None  # an asynchronous call that has failed
 
     def submit(self, job: Job, results: Sequence[torch.Tensor], asynchronous: bool) -> Work:
-        task = functools.partial(self._perform, job)
         if asynchronous:
-            return self.lane.start(task, results, self._give_up)
-        self.lane.run(task, self._give_up)
+            work = Work(results, self._give_up, self.lane)
+            return self.lane.start(work, functools.partial(self._perform, job, work))
+        self.lane.run(functools.partial(self._perform, job), self._give_up)
         return DONE
 
     def close(self, sending: bool) -> None:
@@ -45,15 +46,34 @@ class Channel:
         self._refusal = Error("the process group has been destroyed")
         if self.comm is None:
             return
-        busy = self.lane.busy
+        busy, unheeded = self.lane.busy, self._take_unheeded()
         try:
             self.comm.close()
         except Error as error:
             reported = isinstance(error, MismatchError) if sending else not isinstance(error, PeerError)
             if reported and not busy:
                 raise
+        if unheeded:
+            raise unheeded
 
-    def _perform(self, job: Job) -> None:
+    def _take_unheeded(self) -> Error | None:
+        """Returns the error of a call whose result nobody has asked for. Otherwise the program would go on as if it had been made."""
+        work, self._failed = self._failed, None
+        error = work.exception() if work and not work.heeded else None
+        if error is None or isinstance(error, PeerError | Timeout):  # Those break the communicator, so later calls repeat them.
+            return None
+        return (type(error) if isinstance(error, Error) else Error)(f"an earlier asynchronous call failed: {error}")
+
+    def _perform(self, job: Job, work: Work | None = None) -> None:
+        try:
+            if self._failed and (unheeded := self._take_unheeded()):
+                raise unheeded
+            self._run(job)
+        except Exception:
+            self._failed = work
+            raise
+
+    def _run(self, job: Job) -> None:
         comm = self.comm or self._open()
         try:
             job(comm)

@@ -1,10 +1,8 @@
 """The process group that torch.distributed calls."""
 
-import atexit
 import contextlib
 import functools
 import os
-import sys
 import threading
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -15,10 +13,11 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
+from muster import _exit
 from muster import _library as c
 from muster._store import StoreFunctions
 from muster.comm import BARRIER_CALL, Comm, meet_through
-from muster.errors import Error
+from muster.errors import Error, Timeout
 from muster.torch import operations
 from muster.torch.channel import Channel, GpuChannel, Job, renumber
 from muster.torch.compiler import hide_from_compiler
@@ -31,6 +30,7 @@ _AllreduceOptions = c10d.AllreduceOptions | c10d.AllreduceCoalescedOptions
 # The groups that this process has yet to destroy. A fork's child leaves them to its parent.
 _groups: dict["ProcessGroup", None] = {}  # a set that keeps its order
 os.register_at_fork(after_in_child=_groups.clear)
+_exit.owners.append(lambda: [group.abort for group in reversed(_groups)])
 
 
 @functools.cache
@@ -238,7 +238,7 @@ class ProcessGroup(dist.ProcessGroup):
                 if peer == self._rank:
                     meet = functools.partial(self._meet, c10d.PrefixStore(name, self._own_store), role, 2, None)
                 else:  # The store is no help: it may have ended with rank 0, or be in a wait of the program's.
-                    meet = functools.partial(self._comm.pair, name, peer, role, str(gpu) if gpu else None)
+                    meet = functools.partial(self._meet_peer, name, peer, role, str(gpu) if gpu else None)
                 parts = functools.partial(self._connect, meet), [self._ranks[end] for end in ends], Lane(gpu), self._give_up
                 self._pairs[key] = GpuChannel(*parts, gpu) if gpu else Channel(*parts)
             return self._pairs[key]
@@ -252,6 +252,12 @@ class ProcessGroup(dist.ProcessGroup):
             return meet()
         except Error as error:
             raise renumber(error, self._ranks) from error.__cause__
+
+    def _meet_peer(self, name: str, peer: int, role: int, device: str | None) -> Comm:
+        try:
+            return self._comm.pair(name, peer, role, device)
+        except Timeout as error:
+            raise Timeout(f"{error}; rank {peer} may never have made the matching {'recv' if role == operations.SENDER else 'send'}") from None
 
     def _meet(self, store: c10d.Store, rank: int, size: int, device: str | None) -> Comm:
         """It gives up if the group breaks."""
@@ -319,12 +325,3 @@ def _gpu_of(tensors: Sequence[Tensor]) -> torch.device:
     if len(devices) > 1 or not tensors[0].is_cuda:
         raise TypeError(f"the backend muster takes tensors that are all on the host or on one CUDA GPU, and these are on {sorted(map(str, devices))}")
     return tensors[0].device
-
-
-@atexit.register
-def _abort_all() -> None:
-    for group in reversed(list(_groups)):
-        try:
-            group.abort()
-        except Error as error:
-            print("muster:", error, file=sys.stderr)

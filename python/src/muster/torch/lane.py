@@ -9,8 +9,9 @@ import torch
 import torch.distributed as dist
 from torch.futures import Future
 
-from muster.errors import Timeout
+from muster.errors import Error, Timeout
 from muster.torch.compiler import hide_from_compiler
+from muster.torch.futures import take_turns
 
 MAX_QUEUED = 1 << 16  # Beyond this a caller waits for room.
 
@@ -22,12 +23,13 @@ class Work(dist.Work):
     `give_up` makes it fail, and is called when a signal handler raises during the wait for it.
     """
 
-    def __init__(self, results: Sequence[torch.Tensor], give_up: Callable[[], None], gpu: torch.device | None = None) -> None:
+    def __init__(self, results: Sequence[torch.Tensor], give_up: Callable[[], None], lane: "Lane") -> None:
         super().__init__()
-        self._results, self._give_up = list(results), give_up
+        self.heeded = False  # The program has asked how the call went.
+        self._results, self._give_up, self._lane = list(results), give_up, lane
         self._error: Exception | None = None
         self._done = threading.Event()
-        self._future: Future[list[torch.Tensor]] = Future(devices=[gpu] if gpu else None)
+        self._future: Future[list[torch.Tensor]] = Future(devices=lane.devices)
 
     def perform(self, task: Callable[[], None]) -> None:
         try:
@@ -41,6 +43,9 @@ class Work(dist.Work):
             self._future.set_result(self._results)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
+        self.heeded = True
+        if not self._done.is_set() and self._lane.is_current:
+            raise Error("a future's callback cannot wait for a call that was made after the callback was added")
         seconds = timeout.total_seconds() if timeout else None
         try:
             done = self._done.wait(seconds)
@@ -54,16 +59,20 @@ class Work(dist.Work):
         return True
 
     def get_future(self) -> Future[list[torch.Tensor]]:
+        self.heeded = True
         # To PyTorch's C++ code, such as DDP's, an exception is a value like any other unless a callback has raised it.
-        return self._future.then(lambda done: done.value())
+        future = self._future.then(lambda done: done.value())
+        take_turns(future, self._lane.next_turn)
+        return future
 
     def is_completed(self) -> bool:
         return self._done.is_set()
 
     def is_success(self) -> bool:
-        return self._error is None
+        return self.exception() is None
 
     def exception(self) -> Exception | None:
+        self.heeded = True
         return self._error
 
     def result(self) -> list[torch.Tensor]:
@@ -71,15 +80,11 @@ class Work(dist.Work):
         return self._results
 
 
-# What a synchronous call returns.
-DONE = Work([], lambda: None)
-DONE.perform(lambda: None)
-
-
 class Lane:
     """Runs tasks one at a time, in the order in which they were given. Its thread starts with the first that is not waited for."""
 
     def __init__(self, gpu: torch.device | None = None) -> None:
+        self.devices: list[int | str | torch.device] | None = [gpu] if gpu else None
         self._gpu = gpu
         self._queue: queue.Queue[tuple[Work, Callable[[], None]] | None] = queue.Queue(MAX_QUEUED)
         self._running = threading.RLock()
@@ -90,17 +95,21 @@ class Lane:
     def busy(self) -> bool:
         return self._queue.unfinished_tasks > 0
 
+    @property
+    def is_current(self) -> bool:
+        """Whether the caller is the lane's own thread, as a future's callback is."""
+        return threading.current_thread() is self._thread
+
     def run(self, task: Callable[[], None], give_up: Callable[[], None]) -> None:
         """Returns once the task has run. It spares the time of a switch between threads unless other tasks are queued."""
         if self.busy:
-            self.start(task, [], give_up).wait()
+            self.start(Work([], give_up, self), task).wait()
             return
         with self._running:
             task()
 
-    def start(self, task: Callable[[], None], results: Sequence[torch.Tensor], give_up: Callable[[], None]) -> Work:
-        work = Work(results, give_up, self._gpu)
-        if threading.current_thread() is self._thread:
+    def start(self, work: Work, task: Callable[[], None]) -> Work:
+        if self.is_current:
             # A future's callback makes this call and may wait for it, as PowerSGD's do. So it cannot go to the back of the queue.
             work.perform(task)
             return work
@@ -111,14 +120,22 @@ class Lane:
             self._queue.put((work, task))
         return work
 
+    def next_turn(self) -> Future[None] | None:
+        """Returns a future that completes on the lane's thread, after the tasks so far. That thread itself need not wait."""
+        if self.is_current:
+            return None
+        turn: Future[None] = Future(devices=self.devices)
+        self.start(Work([], lambda: None, self), lambda: turn.set_result(None))
+        return turn
+
     def drain(self) -> None:
-        if threading.current_thread() is not self._thread:
+        if not self.is_current:
             self._queue.join()
 
     def stop(self) -> None:
         """Ends the thread, after the tasks that are queued."""
         with self._starting:
-            if self._thread is not None and threading.current_thread() is not self._thread:
+            if self._thread is not None and not self.is_current:
                 self._queue.put(None)
                 self._thread.join()
                 self._thread = None
@@ -132,3 +149,8 @@ class Lane:
             del queued  # or its tensors would live until the next call
             self._queue.task_done()
         self._queue.task_done()
+
+
+# What a synchronous call returns.
+DONE = Work([], lambda: None, Lane())
+DONE.perform(lambda: None)

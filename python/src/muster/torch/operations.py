@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.distributed import ReduceOp
 
 from muster import _library as c
+from muster._arrays import is_wrapper
 from muster.comm import Comm
 from muster.errors import MismatchError
 
@@ -38,13 +39,20 @@ def _dense(tensor: Tensor) -> Tensor:
 
 
 def _is_wrapper(tensor: Tensor) -> bool:
-    """A wrapper, such as a DTensor, has no memory of its own. Its data_ptr is only its offset."""
-    return type(tensor) is not Tensor and tensor.numel() > 0 and tensor.data_ptr() == tensor.storage_offset() * tensor.element_size()
+    return type(tensor) is not Tensor and is_wrapper(tensor)
 
 
 def _fill(tensor: Tensor, values: Tensor) -> None:
     with torch.inference_mode():  # the one mode in which any tensor may be written, on any thread
-        tensor.copy_(values.view(tensor.shape))
+        tensor.data.copy_(values.view(tensor.shape))  # Autograd is not told, just as it is not of a result that is written in place.
+
+
+def _gets_in_the_way(comm: Comm, operation: int, dst: Tensor, src: Tensor) -> bool:
+    """Whether the buffers overlap, and the narrow one is not this rank's own block of the wide one."""
+    if dst.data_ptr() >= src.data_ptr() + src.nbytes or src.data_ptr() >= dst.data_ptr() + dst.nbytes:
+        return False
+    narrow, wide = (dst, src) if dst.nbytes < src.nbytes else (src, dst)
+    return operation == c.ALLTOALL or narrow.data_ptr() != wide.data_ptr() + comm.rank * narrow.nbytes
 
 
 def call(
@@ -65,6 +73,8 @@ def call(
     assert known is not None
     if src is not None and src is not known and (src.dtype != known.dtype or src.device != known.device):
         raise TypeError(f"the input is {src.dtype} on {src.device}, but the output is {known.dtype} on {known.device}")
+    if src is not None and dst is not None and (src is not dst or operation == c.ALLTOALL) and _gets_in_the_way(comm, operation, dst, src):
+        src = src.detach().clone()
     element, per_item = (_TYPES[known.dtype], 1) if known.dtype in _TYPES else (c.UINT8, known.element_size())
     place, stream = (known.device.index + 1, torch.cuda.current_stream(known.device).cuda_stream) if known.is_cuda else (c.HOST, 0)
     dst_blocks = array.array("q", [count * per_item for count in out_counts]) if out_counts else None
@@ -102,6 +112,8 @@ def _reduce_otherwise(comm: Comm, operation: int, out: Tensor | None, flat: Tens
         call(comm, operation, result, values, root, reduction)
         return result
 
+    if integers:
+        _check_alike(comm, f"{flat.dtype} by {kind.name}")
     if kind in _BITWISE and integers:
         rows = flat.new_empty(comm.size, flat.numel() // blocks)
         call(comm, c.ALLTOALL if operation == c.REDUCESCATTER else c.ALLGATHER, rows, flat)
@@ -118,6 +130,16 @@ def _reduce_otherwise(comm: Comm, operation: int, out: Tensor | None, flat: Tens
         raise TypeError(f"the backend muster cannot reduce {flat.dtype} by {kind.name}")
     if out is not None:
         _fill(out, result)
+
+
+def _check_alike(comm: Comm, reduction: str) -> None:
+    """The library sees only the reduction that stands in, which may be the same for two that differ."""
+    width = 32
+    comm.allgather(gathered := bytearray(width * comm.size), reduction.ljust(width).encode())
+    first, *others = (gathered[at : at + width].decode().strip() for at in range(0, len(gathered), width))
+    for rank, other in enumerate(others, 1):
+        if other != first:
+            raise MismatchError(f"ranks disagree: rank 0 reduces {first}, but rank {rank} reduces {other}")
 
 
 def _sizes(comm: Comm, tensors: Sequence[Tensor], like: Tensor) -> list[int]:
@@ -137,7 +159,8 @@ def _equal_sizes(comm: Comm, tensors: Sequence[Tensor], like: Tensor) -> list[in
 
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
-    return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
+    with torch.autocast(tensors[0].device.type, enabled=False):  # It would refuse or convert some types.
+        return torch.cat([tensor.detach().reshape(-1) for tensor in tensors])
 
 
 def _fill_each(tensors: Sequence[Tensor], flat: Tensor, sizes: list[int]) -> None:
@@ -185,9 +208,6 @@ def alltoall_list(comm: Comm, outs: Sequence[Tensor], tensors: Sequence[Tensor])
 
 def alltoall(comm: Comm, out: Tensor, tensor: Tensor, out_rows: Sequence[int], rows: Sequence[int]) -> None:
     """It always gives counts, since one rank may list its rows where another leaves that out."""
-    tensor = _dense(tensor)
-    if out.data_ptr() < tensor.data_ptr() + tensor.nbytes and tensor.data_ptr() < out.data_ptr() + out.nbytes:
-        tensor = tensor.detach().clone()
     call(comm, c.ALLTOALL, out, tensor, out_counts=_counts(comm, out, out_rows), counts=_counts(comm, tensor, rows))
 
 
