@@ -137,15 +137,16 @@ func (d *demand) explainRefusal(idle *view) string {
 		return fmt.Sprintf("it needs %s with %s, and at most %s", d.wanted(), d.inCommon(), counted(s.alike, "has that", "have that"))
 	}
 	missing := s.nearest
+	need, have := missing.amounts()
 	switch missing.of {
 	case ownGPUMemory:
-		return fmt.Sprintf("its ranks need %s on each GPU, and its share is %s; raise --gpu-memory%s", missing.amount(missing.need), missing.amount(missing.have), d.streamingAdvice())
+		return fmt.Sprintf("its ranks need %s on each GPU, and its share is %s; raise --gpu-memory%s", need, have, d.streamingAdvice())
 	case ownStreams:
 		return fmt.Sprintf("its %d ranks on a GPU need a stream each, and its share is %d; raise --streams", missing.need, missing.have)
 	case ownMemory:
-		return fmt.Sprintf("its ranks need %s on each node, and it asks for %s; raise --memory%s", missing.amount(missing.need), missing.amount(missing.have), d.streamingAdvice())
+		return fmt.Sprintf("its ranks need %s on each node, and it asks for %s; raise --memory%s", need, have, d.streamingAdvice())
 	}
-	return fmt.Sprintf("it needs %s with %s, and %s (node %s has %s)", d.wanted(), d.describe(s, ""), s.having(), missing.node, missing.amount(missing.have))
+	return fmt.Sprintf("it needs %s with %s, and %s (node %s has %s)", d.wanted(), d.describe(s, ""), s.having(), missing.node, have)
 }
 
 // streamingAdvice ends a refusal for lack of memory.
@@ -159,7 +160,7 @@ func (d *demand) streamingAdvice() string {
 // describe words the resource that is missing. free is "free " for a job that waits, and empty for one that is refused.
 func (d *demand) describe(s survey, free string) string {
 	missing := s.nearest
-	need := missing.amount(missing.need)
+	need, _ := missing.amounts()
 	switch missing.of {
 	case userCaps:
 		return "room for it within its user's caps"
@@ -185,12 +186,13 @@ func (d *demand) describe(s survey, free string) string {
 	return count(int(missing.need), free+"GPU")
 }
 
-func (s shortage) amount(n int64) string {
+// amounts words what is needed, and what there is.
+func (s shortage) amounts() (need, have string) {
 	switch s.of {
 	case gpuMemory, hostMemory, ownGPUMemory, ownMemory:
-		return units.FormatSize(n)
+		return units.FormatApart(s.need, s.have)
 	}
-	return strconv.FormatInt(n, 10)
+	return strconv.FormatInt(s.need, 10), strconv.FormatInt(s.have, 10)
 }
 
 func count(n int, noun string) string { return counted(n, noun, noun+"s") }

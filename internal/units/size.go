@@ -61,3 +61,16 @@ func FormatSize(size int64) string {
 	}
 	return fmt.Sprintf("%.3g %ciB", value, prefixes[power-1])
 }
+
+// FormatApart writes two sizes for a message that compares them. Where FormatSize would make different ones look
+// the same, it uses MiB or bytes. The smaller is then rounded down, so that what it says can be asked for.
+func FormatApart(larger, smaller int64) (string, string) {
+	const mib = 1 << 20
+	switch {
+	case larger <= smaller || FormatSize(larger) != FormatSize(smaller):
+		return FormatSize(larger), FormatSize(smaller)
+	case smaller < 100*mib:
+		return fmt.Sprintf("%d B", larger), fmt.Sprintf("%d B", smaller)
+	}
+	return fmt.Sprintf("%d MiB", (larger+mib-1)/mib), fmt.Sprintf("%d MiB", smaller/mib)
+}

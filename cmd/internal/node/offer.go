@@ -69,7 +69,8 @@ func (c *Config) offer() (job.Node, error) {
 	for _, gpu := range c.GPUs {
 		usable, asked := (gpu.Free-worker.Overhead)>>20<<20, c.GPUMemory.of(gpu.Memory)
 		if asked > gpu.Memory {
-			return node, fmt.Errorf("--gpu-memory is %s, and GPU %d has %s", units.FormatSize(asked), gpu.Index, units.FormatSize(gpu.Memory))
+			more, less := units.FormatApart(asked, gpu.Memory)
+			return node, fmt.Errorf("--gpu-memory is %s, and GPU %d has %s", more, gpu.Index, less)
 		}
 		budget := min(cmp.Or(asked, usable), usable)
 		if budget <= 0 {
@@ -84,7 +85,8 @@ func (c *Config) offer() (job.Node, error) {
 	}
 	budget := cmp.Or(c.Memory, Amount{Percent: DefaultMemoryPercent}).of(total)
 	if budget > total {
-		return node, fmt.Errorf("--memory is %s, and %s %s", units.FormatSize(budget), has, units.FormatSize(total))
+		more, less := units.FormatApart(budget, total)
+		return node, fmt.Errorf("--memory is %s, and %s %s", more, has, less)
 	}
 	node.Devices = append(node.Devices, job.Device{Kind: job.CPU, Name: "host", MemoryBudget: budget, Streams: rank.HostStreams * node.CPUs})
 	return node, nil

@@ -83,8 +83,8 @@ func (w watcher) excess(pids []int) string {
 	asked, grant := w.group.Work.Resources, w.group.Grant
 	if asked.Memory > 0 {
 		if held := hostMemoryOver(pids, grant.Memory); held > grant.Memory {
-			return fmt.Sprintf("the job's processes on this node held %s of memory, and its share is %s; raise --memory",
-				units.FormatSize(held), units.FormatSize(grant.Memory))
+			more, less := units.FormatApart(held, grant.Memory)
+			return fmt.Sprintf("the job's processes on this node held %s of memory, and its share is %s; raise --memory", more, less)
 		}
 	}
 	if asked.GPUMemory == 0 || w.node.monitor == nil {
@@ -97,8 +97,8 @@ func (w watcher) excess(pids []int) string {
 			held += usage.ByPID[pid]
 		}
 		if held > gpu.Memory {
-			return fmt.Sprintf("the job's processes held %s of GPU %s, and its share is %s; raise --gpu-memory",
-				units.FormatSize(held), gpu.UUID, units.FormatSize(gpu.Memory))
+			more, less := units.FormatApart(held, gpu.Memory)
+			return fmt.Sprintf("the job's processes held %s of GPU %s, and its share is %s; raise --gpu-memory", more, gpu.UUID, less)
 		}
 	}
 	return ""
