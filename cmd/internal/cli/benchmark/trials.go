@@ -28,6 +28,8 @@ const (
 	cancelTimeout         = 5 * time.Second
 )
 
+var errOutOfTime = errors.New("the time ran out before the search could judge any settings")
+
 // trialSpec describes the runs of a search. They take no NCCL variable from the shell, since other users' jobs would not have it.
 func trialSpec(maxBytes int64) *job.Spec {
 	config := job.DefaultBench("allreduce")
@@ -42,7 +44,8 @@ func trialSpec(maxBytes int64) *job.Spec {
 type trials struct {
 	client *client.Client
 	spec   job.Spec
-	runs   int
+	runs   int // that have been timed
+	ended  int // in any way, the first included
 }
 
 // calibrate makes a first run, fits the later ones to it, and describes what is measured.
@@ -103,6 +106,7 @@ func (t *trials) run(ctx context.Context, nodes int, settings []string) (*job.St
 	if err != nil {
 		return nil, nil, t.abandon(ctx, status.ID, err)
 	}
+	t.ended++
 	switch ended.State {
 	case job.Succeeded:
 	case job.Failed:
@@ -123,11 +127,25 @@ func (t *trials) abandon(ctx context.Context, id string, cause error) error {
 	leaving, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelTimeout)
 	defer cancel()
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		cause = errors.New("the time ran out before the search could judge any settings; give it more with --time")
+		cause = errOutOfTime
 		if status, err := t.client.Status(leaving, id); err == nil && status.State == job.Queued {
 			cause = fmt.Errorf("the time ran out while job %s was queued (%s); search when the nodes are idle, or on fewer with -N", id, status.Reason)
 		}
 	}
 	_, err := t.client.Cancel(leaving, id, client.CancelOptions{Kill: true})
 	return errors.Join(cause, err)
+}
+
+// adviseOnTime adds how much time a search needs to an error which says that the time it was given was too short.
+func (t *trials) adviseOnTime(err error, given time.Duration, inNode bool) error {
+	var needed time.Duration
+	if short, isShort := errors.AsType[*tuning.TooShortError](err); isShort {
+		needed = given + short.Lacking
+	} else if errors.Is(err, errOutOfTime) {
+		run := given / time.Duration(max(t.ended, 1))
+		needed = max(run+tuning.LeastTime(run, inNode), 2*given)
+	} else {
+		return err
+	}
+	return cmdline.UsageErrorf("%w; give --time %dm or more, or a smaller -e", err, needed/time.Minute+1)
 }

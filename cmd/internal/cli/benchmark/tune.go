@@ -165,7 +165,7 @@ func (o *tuneOptions) search(ctx context.Context, c *client.Client, spec *job.Sp
 	trials := &trials{client: c, spec: *spec}
 	report, err := trials.calibrate(ctx, nodes)
 	if err != nil {
-		return nil, err
+		return nil, trials.adviseOnTime(err, o.time, spec.Nodes > 1)
 	}
 	search := tuning.Search{
 		Run:  func(settings []string) (tuning.Times, error) { return trials.time(ctx, spec.Nodes, settings) },
@@ -175,10 +175,8 @@ func (o *tuneOptions) search(ctx context.Context, c *client.Client, spec *job.Sp
 		search.RunInNode = func(settings []string) (tuning.Times, error) { return trials.time(ctx, 1, settings) }
 	}
 	result, err := search.Find()
-	if short, isShort := errors.AsType[*tuning.TooShortError](err); isShort {
-		return nil, cmdline.UsageErrorf("%w; give --time %dm or more, or a smaller -e", err, (o.time+short.Lacking)/time.Minute+1)
-	} else if err != nil {
-		return nil, err
+	if err != nil {
+		return nil, trials.adviseOnTime(err, o.time, search.RunInNode != nil)
 	}
 	report.add(result, o.margin)
 	return report, nil

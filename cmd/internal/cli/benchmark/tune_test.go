@@ -2,7 +2,9 @@ package benchmark
 
 import (
 	"slices"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/muster-gpu/muster/cmd/internal/cli/cmdline"
 	"github.com/muster-gpu/muster/job"
@@ -17,5 +19,13 @@ func TestTheRunsWithinOneNodeTakeTheOneWithTheMostGPUs(t *testing.T) {
 	chosen, err := new(tuneOptions).chooseNodes(nodes, trialSpec(smallestTuned))
 	if names := cmdline.NodeNames(chosen); err != nil || !slices.Equal(names, []string{"b", "a"}) {
 		t.Errorf("got %q, %v", names, err)
+	}
+}
+
+func TestASearchThatRunsOutOfTimeSaysHowMuchItNeeds(t *testing.T) {
+	for ended, want := range []string{"--time 2m or more", "--time 2m or more", "--time 1m or more"} {
+		if err := (&trials{ended: ended}).adviseOnTime(errOutOfTime, 5*time.Second, false); !strings.Contains(err.Error(), want) {
+			t.Errorf("after %d runs: %v", ended, err)
+		}
 	}
 }

@@ -10,6 +10,8 @@ import (
 const (
 	// Exploring takes between leastTried and mostTried different settings, as time allows.
 	leastTried, mostTried = 4, 40
+	// The defaults are run this often before any settings are.
+	firstRuns = 2
 	// The defaults are run again after this many settings, so that a drift is not taken for a gain.
 	defaultsEvery = 6
 	// knobCost is the gain that each turned knob must bring. Without it, noise would add settings that do nothing.
@@ -30,19 +32,19 @@ func score(p point, gains []float64) float64 { return median(gains) - knobCost*f
 
 // explore tries the opening, and then climbs from the best so far until nothing near it is better.
 func (s *searcher) explore() error {
-	for range 2 {
+	for range firstRuns {
 		if err := s.runDefaults(); err != nil {
 			return err
 		}
 	}
-	if lacking := s.timeFor(leastTried+s.runsToJudge(1)) - s.Left(); lacking > 0 {
+	if lacking := s.timeFor(leastTried+runsToJudge(1, s.RunInNode != nil)) - s.Left(); lacking > 0 {
 		return &TooShortError{time.Duration(median(s.durations)), lacking}
 	}
 	for len(s.candidates) < mostTried {
 		// A second finalist is worth its runs only once the opening has been tried.
 		finalists := 1 + min(len(s.candidates)/len(opening()), mostFinalists-1)
 		next, found := s.next()
-		if !found || len(s.candidates) >= leastTried && s.Left() < s.timeFor(3+s.runsToJudge(finalists)) {
+		if !found || len(s.candidates) >= leastTried && s.Left() < s.timeFor(3+runsToJudge(finalists, s.RunInNode != nil)) {
 			return nil
 		}
 		if err := s.try(next); err != nil {

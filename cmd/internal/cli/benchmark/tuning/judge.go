@@ -50,9 +50,9 @@ func beyondNoise(gains []float64) bool {
 	return mean > critical*math.Sqrt(squares/(count-1)/count)
 }
 
-func (s *searcher) runsToJudge(finalists int) int {
+func runsToJudge(finalists int, inNode bool) int {
 	runs := Rounds * (finalists + 1)
-	if s.RunInNode != nil {
+	if inNode {
 		runs += nodeRounds * (finalists + 1)
 	}
 	return runs
@@ -61,7 +61,7 @@ func (s *searcher) runsToJudge(finalists int) int {
 // judge puts the best finalist that passes every test in the result.
 func (s *searcher) judge() error {
 	finalists := s.finalists()
-	for len(finalists) > 1 && s.Left() < s.timeFor(s.runsToJudge(len(finalists))) {
+	for len(finalists) > 1 && s.Left() < s.timeFor(runsToJudge(len(finalists), s.RunInNode != nil)) {
 		finalists = finalists[:len(finalists)-1]
 	}
 	matches, err := s.play(s.Run, finalists, Rounds)

@@ -60,6 +60,11 @@ type Rejection struct {
 	Why      string   `json:"why"`
 }
 
+// LeastTime estimates how long the shortest search takes if each run takes so long. inNode says that it has a RunInNode.
+func LeastTime(run time.Duration, inNode bool) time.Duration {
+	return withSpare(float64(run), firstRuns+leastTried+runsToJudge(1, inNode))
+}
+
 // TooShortError says that the runs take too long for the search to fit in its time.
 type TooShortError struct{ Run, Lacking time.Duration }
 
@@ -107,9 +112,12 @@ func (s *searcher) reject(p point, format string, args ...any) {
 	s.result.Rejected = append(s.result.Rejected, Rejection{p.settings(), fmt.Sprintf(format, args...)})
 }
 
-// timeFor estimates how long some runs will take, with a quarter to spare.
-func (s *searcher) timeFor(runs int) time.Duration {
-	return time.Duration(1.25 * median(s.durations) * float64(runs))
+// timeFor estimates how long some runs will take.
+func (s *searcher) timeFor(runs int) time.Duration { return withSpare(median(s.durations), runs) }
+
+// withSpare is the time for some runs, with a quarter to spare.
+func withSpare(each float64, runs int) time.Duration {
+	return time.Duration(1.25 * each * float64(runs))
 }
 
 func median(values []float64) float64 {
