@@ -138,6 +138,29 @@ func TestUnmatchedCallsFailAJobWhoseRanksAllSucceed(t *testing.T) {
 	w.expect(id, job.Failed, 0, "did not match")
 }
 
+func TestAFailedGPUSpoilsAJobWhoseRanksAllSucceed(t *testing.T) {
+	for name, c := range map[string]struct{ recover, timedOut, late bool }{
+		"plain": {}, "with --recover": {recover: true}, "at its time limit": {timedOut: true}, "on a node that was given up": {late: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			w := newWorld(t, "a")
+			id := w.submit(job.Spec{ProcsPerNode: 2, Recover: c.recover})
+			a := w.nodes["a"]
+			a.finishAll(succeeds)
+			a.attempts[0].GPUFailure, a.attempts[0].TimedOut = &job.Failure{Code: job.FailureGPU, Message: "Xid 48"}, c.timedOut
+			if c.late {
+				a.cutOff = true
+				w.pass(2 * testTimeout)
+				a.cutOff = false
+			}
+			w.exchange()
+			if status := w.status(id); status.State.Ended() || status.Attempt != 1 {
+				t.Errorf("got %+v", status)
+			}
+		})
+	}
+}
+
 func TestALeavingNodeRequeuesItsJobs(t *testing.T) {
 	w := newWorld(t, "a", "b")
 	id := w.submit(job.Spec{})

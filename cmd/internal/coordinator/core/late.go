@@ -16,7 +16,7 @@ func finishedWell(exit *wire.RankExit) bool { return succeeded(exit) && !exit.St
 // unconfirmed returns what to keep of an attempt that is over, if only the word of its lost nodes is missing for a success.
 func (j *jobState) unconfirmed() *store.Unconfirmed {
 	attempt := j.Attempt
-	if attempt.Verdict == nil || attempt.Verdict.Blame != store.BlameNode || len(attempt.Lost) == 0 {
+	if attempt.Verdict == nil || attempt.Verdict.Blame != store.BlameNode || len(attempt.Lost) == 0 || j.progress.gpuFailure != nil {
 		return nil
 	}
 	for _, member := range attempt.Gang {
@@ -47,7 +47,7 @@ func (c *Core) applyLateReport(boot string, report *wire.AttemptReport) {
 	late.Awaited = slices.DeleteFunc(slices.Clone(late.Awaited), func(other string) bool { return other == boot })
 	c.save(j)
 	switch {
-	case finished < member.Grant.Ranks || report.Fault != nil || report.TimedOut:
+	case finished < member.Grant.Ranks || report.Fault != nil || report.GPUFailure != nil || report.TimedOut:
 		j.Unconfirmed = nil
 	case len(late.Awaited) == 0:
 		j.Unconfirmed = nil

@@ -25,7 +25,8 @@ type progress struct {
 	masterPort int
 	exits      []*wire.RankExit // by rank
 	ended      []wire.EndedRank
-	goal       wire.Goal // as last ordered
+	goal       wire.Goal    // as last ordered
+	gpuFailure *job.Failure // which keeps the attempt from succeeding, even if all its ranks do
 
 	waitsToResume string    // the scheduler's reason, while it is suspended
 	sampled       time.Time // when its GPUs last were
@@ -119,8 +120,10 @@ func (c *Core) applyReport(j *jobState, index int, report *wire.AttemptReport) {
 	if report.ShutDown && report.EndedByThemselves() < member.Grant.Ranks {
 		c.blameNode(j, index, shutDownCause)
 	}
-	// A job that recovers in place goes on without the node's ranks, if they had started.
-	if failure := report.GPUFailure; failure != nil && member.Holds(failure.Rank) && (!j.mayRecover() || len(report.Ranks) == 0) {
+	// A job that recovers in place goes on without the node's ranks, if they had started. It cannot if one has succeeded, since no peer will drop that.
+	recovers := j.mayRecover() && len(report.Ranks) > 0 && !slices.ContainsFunc(report.Ranks, func(r wire.RankReport) bool { return succeeded(r.Exit) })
+	if failure := report.GPUFailure; failure != nil && member.Holds(failure.Rank) && !recovers {
+		p.gpuFailure = failure
 		c.blameGPU(j, failure)
 	}
 	if fault := report.Fault; fault != nil && fault.Rank >= noRank && fault.Rank < len(p.exits) {
@@ -270,6 +273,9 @@ func (c *Core) advance(j *jobState) {
 func (c *Core) finishAttempt(j *jobState) {
 	if j.finishedFirst() {
 		j.Attempt.Verdict = nil
+		if failure := j.progress.gpuFailure; failure != nil {
+			c.blameGPU(j, failure)
+		}
 	}
 	c.checkComplete(j)
 	j.explainWithXid()
