@@ -2,9 +2,11 @@ package test
 
 import (
 	"encoding/json"
+	"fmt"
 	"os"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/muster-gpu/muster/internal/dl"
@@ -148,6 +150,24 @@ func TestDoctorNamesWhatDoesNotAnswer(t *testing.T) {
 	found = r.doctor(1, "--no-allreduce")
 	found.expect("", "cluster", job.LevelFail, r.addr, "`muster coordinator` runs at that address")
 	found.expect("*", "compiler", job.LevelFail)
+}
+
+func TestDoctorDoesNotPassANodeThatHasLeft(t *testing.T) {
+	t.Parallel()
+	r := newCluster(t, "b")
+	r.nodes["b"].signal(syscall.SIGTERM)
+	r.nodes["b"].expect(0)
+	r.eventually(func() error {
+		if node := decode[[]job.Node](r, "nodes")[0]; node.State != job.NodeLeft {
+			return fmt.Errorf("node b is %s", node.State)
+		}
+		return nil
+	})
+	r.start("muster", "doctor", "--strict", "b").expect(1).await("The test is incomplete")
+	r.start("muster", "doctor", "--strict", "--full", "--report", "doctor.html", "b").expect(1).await("The test is incomplete")
+	if page := r.read("doctor.html"); !strings.Contains(page, "Not tested") {
+		t.Errorf("the page is\n%s", page)
+	}
 }
 
 func TestDoctorNamesANodeThatOthersCannotReach(t *testing.T) {

@@ -77,7 +77,7 @@ The exit code is 1 if a check fails.`,
 	flags.Var(cmdline.Into(&options.wait, "DURATION", units.ParseDuration), "wait",
 		fmt.Sprintf("how long each allreduce may wait for a free node (default %s), or all the jobs of --full together (default 1m)", defaultQueueWait))
 	flags.BoolVar(&options.noJobs, "no-allreduce", false, "submit no job")
-	flags.BoolVar(&options.strict, "strict", false, "exit with 1 for a warning too, and if --full could not test everything")
+	flags.BoolVar(&options.strict, "strict", false, "exit with 1 for a warning too, and if the test is incomplete")
 	flags.BoolVar(&options.json, "json", false, "print JSON")
 	cmdline.RegisterCluster(flags, &options.cluster)
 	return verb
@@ -134,6 +134,7 @@ func (o *doctorOptions) check(ctx context.Context, names []string) (*doctor.Repo
 		return nil, err
 	}
 	report := doctor.NewReport("cluster", findings)
+	report.Named = len(names) > 0
 	o.runJobs(ctx, c, nodes, findings, o.wait, report)
 	return report, nil
 }

@@ -28,18 +28,19 @@ func Cluster(ctx context.Context, c *client.Client, nodes []job.Node) (findings 
 		if at := slices.Index(present, node.Name); at >= 0 {
 			checkup = checkups[at]
 		}
-		findings = append(findings, attribute(node.Name, checkNode, judgeNode(&node, checkup.Err)...)...)
+		findings = append(findings, attribute(node.Name, checkNode, judgeNode(&node, &checkup)...)...)
 		findings = append(findings, attribute(node.Name, "", checkup.Findings...)...)
 	}
 	checkups = slices.DeleteFunc(checkups, func(checkup job.Checkup) bool { return checkup.Err != nil })
 	return slices.Concat(findings, judgeAgreement(findings), judgeClocks(checkups), judgeNetwork(checkups), examineStorage(ctx, c)), nil
 }
 
-func judgeNode(node *job.Node, checkupErr error) (findings []job.Finding) {
+func judgeNode(node *job.Node, checkup *job.Checkup) (findings []job.Finding) {
+	checkupErr := checkup.Err
 	refused := checkupErr != nil && job.CodeOf(checkupErr) != job.CodeNotReady
 	switch {
 	case node.State == job.NodeLeft:
-		return []job.Finding{skip("it has left the cluster")}
+		return []job.Finding{skip("it has left the cluster, so nothing was checked there")}
 	case node.State == job.NodeLost:
 		return []job.Finding{fail("lost: the coordinator has stopped hearing from it",
 			"see that its host is up, that `muster node` runs there, and that its firewall and routes let it reach the coordinator's ports")}
@@ -55,7 +56,9 @@ func judgeNode(node *job.Node, checkupErr error) (findings []job.Finding) {
 	}
 	findings[0].Value = node.Version
 	for _, notice := range node.Notices {
-		findings = append(findings, warn(notice, "`dmesg` and `nvidia-smi` on that host may say more; a process that cannot be killed waits for a mount or a driver"))
+		if !slices.ContainsFunc(checkup.Findings, func(f job.Finding) bool { return f.Detail == notice }) { // as a GPU that is left out is
+			findings = append(findings, warn(notice, "`dmesg` and `nvidia-smi` on that host may say more"))
+		}
 	}
 	for _, device := range node.Devices {
 		if device.Unhealthy != "" {

@@ -34,6 +34,8 @@ type Host struct {
 	// If IsNode is set, GPUs lists the UUIDs to check. Otherwise the child finds the GPUs that a new node would take.
 	IsNode bool
 	GPUs   []string
+	// LeftOut has a finding for each GPU that the node wanted, and could not take.
+	LeftOut []job.Finding
 	// Isolation is nil unless IsNode is set.
 	Isolation *Isolation
 }

@@ -154,19 +154,25 @@ func TestAWrongValueIsTracedToItsGPU(t *testing.T) {
 		ID: "7", Ranks: []job.Rank{{Node: "a", Device: "cuda:0"}, {Node: "b", Device: "cuda:0"}, {Node: "b", Device: "cuda:1"}},
 		Grants: []job.Grant{{Node: "a", GPUs: []job.GPUGrant{{UUID: "GPU-a"}}}, {Node: "b", GPUs: []job.GPUGrant{{UUID: "GPU-b0"}, {UUID: "GPU-b1"}}}},
 	}
-	cells, total := serialCells(), uint32(0)
-	for _, cell := range cells {
+	const firstOfLastRank = 33_335 + 33_334
+	cells, sums, total := serialCells(), make([]uint32, 3), uint32(0)
+	for row, cell := range cells {
+		sums[max(row-1, 0)/33_334] += cell
 		total += cell
 	}
-	if fault := judgeCells(status, cells, total); fault != nil {
+	if fault := judgeCells(status, cells, sums, total); fault != nil {
 		t.Fatalf("got %+v", fault)
 	}
-	wrongSum := *judgeCells(status, cells, total+1)
-	const firstOfLastRank = 33_335 + 33_334
+	alone := &job.Status{Ranks: status.Ranks[:1], Grants: status.Grants[:1]}
+	expect(t, []job.Finding{*judgeCells(status, cells, sums, total+1), *judgeCells(alone, cells, []uint32{total}, total+1)},
+		"fail a wrong total; test fewer nodes", "fail a wrong total on node a; stop using that node")
+	sums[1]++
+	wrongSum := *judgeCells(status, cells, sums, total+1)
 	for row := firstOfLastRank - 1; row <= firstOfLastRank+1; row++ {
 		cells[row] ^= 1
 	}
-	expect(t, []job.Finding{wrongSum, *judgeCells(status, cells, total)}, "fail a wrong sum", "fail 3 wrong values on 3 ranks, most of them on GPU-b1 of node b")
+	expect(t, []job.Finding{wrongSum, *judgeCells(status, cells, sums, total)},
+		"fail a wrong sum of them on GPU-b0 of node b; stop using", "fail 3 wrong values on 3 ranks, most of them on GPU-b1 of node b")
 }
 
 func TestNCCLShouldUseTheBestThatANodeHas(t *testing.T) {
@@ -204,6 +210,15 @@ func TestWhatWentUntestedIsNoPass(t *testing.T) {
 	report.Add(attribute("a", checkCollectives, skip("busy")))
 	if report.Flawless() || !report.OK || !strings.HasSuffix(report.Summary(), "incomplete: 1 check could not be made.") {
 		t.Errorf("got %s", report.Summary())
+	}
+}
+
+func TestANodeThatHasLeftIsUntestedIfItWasWanted(t *testing.T) {
+	left := attribute("b", checkNode, judgeNode(&job.Node{State: job.NodeLeft}, new(job.Checkup))...)
+	for report, flawless := range map[*Report]bool{{}: true, {Named: true}: false, {Full: new(Measurements)}: false} {
+		if report.Add(left); report.Flawless() != flawless {
+			t.Errorf("got %+v: %s", report, report.Summary())
+		}
 	}
 }
 

@@ -14,8 +14,12 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
+const (
+	adviceToLeaveOut = "until then, leave it out with the node's --gpus"
+	adviceForLostGPU = "look for an Xid in dmesg, and reboot the host; " + adviceToLeaveOut
+)
+
 func (e *examination) checkDriver() []job.Finding {
-	var leftOut []job.Finding
 	if !e.IsNode {
 		found, err := inventory.Find("all", cuda.GPUs)
 		if err != nil {
@@ -24,9 +28,7 @@ func (e *examination) checkDriver() []job.Finding {
 		for _, gpu := range found.GPUs {
 			e.GPUs = append(e.GPUs, gpu.UUID)
 		}
-		for _, why := range found.LeftOut {
-			leftOut = append(leftOut, warn(why.Error(), driverFault(why).Advice))
-		}
+		e.LeftOut = JudgeLeftOut(found.LeftOut)
 	}
 	if len(e.GPUs) == 0 {
 		return []job.Finding{e.withoutGPUs()}
@@ -51,7 +53,19 @@ func (e *examination) checkDriver() []job.Finding {
 	if library, err := dl.Open(dl.CUDA); err == nil {
 		detail += ", " + origin(dl.CUDA, library)
 	}
-	return append([]job.Finding{{Level: job.LevelOK, Detail: detail, Value: e.driver.Version}}, leftOut...)
+	return []job.Finding{{Level: job.LevelOK, Detail: detail, Value: e.driver.Version}}
+}
+
+// JudgeLeftOut takes the reasons for which GPUs cannot be used. Somebody has chosen MIG mode, so that is only a warning.
+func JudgeLeftOut(reasons []error) (findings []job.Finding) {
+	for _, why := range reasons {
+		if errors.Is(why, inventory.ErrMIG) {
+			findings = append(findings, warn(why.Error(), driverFault(why).Advice))
+		} else {
+			findings = append(findings, fail(why.Error(), adviceForLostGPU))
+		}
+	}
+	return findings
 }
 
 func (e *examination) withoutGPUs() job.Finding {
@@ -96,6 +110,7 @@ func isMisdirected(name dl.Name) bool {
 }
 
 func (e *examination) checkGPUs() (findings []job.Finding) {
+	findings = slices.Clone(e.LeftOut)
 	var models, unread []string
 	healthy := map[string]int{}
 	for _, gpu := range e.health {
@@ -124,16 +139,15 @@ func (e *examination) checkGPUs() (findings []job.Finding) {
 }
 
 func judgeGPU(gpu inventory.Health) (findings []job.Finding) {
-	const without = "until then, leave it out with the node's --gpus"
 	reset := "drain the node, and run nvidia-smi --gpu-reset -i " + gpu.UUID + " or reboot"
 	if gpu.Lost != nil {
-		return []job.Finding{fail(gpu.UUID+" cannot be used: "+gpu.Lost.Error(), "look for an Xid in dmesg, and reboot the host; "+without)}
+		return []job.Finding{fail(gpu.UUID+" cannot be used: "+gpu.Lost.Error(), adviceForLostGPU)}
 	}
 	for _, fault := range []struct {
 		found bool
 		job.Finding
 	}{
-		{gpu.RepairFailed, fail("has bad memory that it could not set aside", "have it replaced; "+without)},
+		{gpu.RepairFailed, fail("has bad memory that it could not set aside", "have it replaced; "+adviceToLeaveOut)},
 		{gpu.Prohibited, fail("is set to run no programs", "run nvidia-smi -c DEFAULT -i "+gpu.UUID)},
 		{gpu.Exclusive, warn("takes one process at a time, so a command cannot share it", "run nvidia-smi -c DEFAULT -i "+gpu.UUID)},
 		{gpu.MemoryErrors > 0, warn("has had "+plural(int(gpu.MemoryErrors), "uncorrected memory error"), reset+"; have it replaced if they return")},

@@ -76,9 +76,12 @@ func writeKernelJob(dir string) (*job.Kernel, error) {
 // checkCells fetches a job's outputs, and returns nil if they are right.
 func (g *gang) checkCells(ctx context.Context, status *job.Status, dir string) *job.Finding {
 	_, err := g.Client.Fetch(ctx, status.ID, dir)
-	var cells, total []uint32
+	var cells, sums, total []uint32
 	if err == nil {
 		cells, err = readColumn(filepath.Join(dir, "cells.csv"), kernelRows)
+	}
+	if err == nil {
+		sums, err = readColumn(filepath.Join(dir, "sums.csv"), len(status.Ranks))
 	}
 	if err == nil {
 		total, err = readColumn(filepath.Join(dir, "total.csv"), 1)
@@ -86,7 +89,7 @@ func (g *gang) checkCells(ctx context.Context, status *job.Status, dir string) *
 	if err != nil {
 		return new(fail(fmt.Sprintf("cannot read the outputs of job %s: %v", status.ID, err), adviceForCoordinator))
 	}
-	return judgeCells(status, cells, total[0])
+	return judgeCells(status, cells, sums, total[0])
 }
 
 func readColumn(path string, rows int) (column []uint32, _ error) {
@@ -124,27 +127,39 @@ func serialCells() []uint32 {
 }
 
 // judgeCells returns nil for the right result. A wrong cell spoils its neighbours in each pass, so it blames the rank with the most.
-func judgeCells(status *job.Status, cells []uint32, total uint32) *job.Finding {
+// sums has each rank's part of the total.
+func judgeCells(status *job.Status, cells, sums []uint32, total uint32) *job.Finding {
 	const advice = "stop using that node until the cause is known; look for Xids and memory errors in dmesg, and attach this report to a bug report"
 	want, ranks := serialCells(), len(status.Ranks)
 	wrongOn, wrong, row := make([]int, ranks), 0, 0
+	var wrongSums []string
 	for rank := range ranks {
+		var sum uint32
 		for range (kernelRows + ranks - 1 - rank) / ranks { // Lower ranks take the extra rows.
 			if cells[row] != want[row] {
 				wrongOn[rank]++
 				wrong++
 			}
-			total -= want[row]
+			sum += want[row]
 			row++
 		}
+		if place := placeOf(status, status.Ranks[rank]); sums[rank] != sum && !slices.Contains(wrongSums, place) {
+			wrongSums = append(wrongSums, place)
+		}
+		total -= sum
 	}
 	switch {
 	case wrong > 0:
 		worst := status.Ranks[slices.Index(wrongOn, slices.Max(wrongOn))]
 		return new(fail(fmt.Sprintf("job %s computed %s on %s, most of them on %s", status.ID, plural(wrong, "wrong value"), plural(ranks, "rank"), placeOf(status, worst)), advice))
+	case len(wrongSums) > 0:
+		return new(fail(fmt.Sprintf("job %s computed the right values on %s, and a wrong sum of them on %s", status.ID, plural(ranks, "rank"), listSome(wrongSums)), advice))
 	case total != 0:
-		return new(fail(fmt.Sprintf("job %s computed the right values on %s, and a wrong sum of them", status.ID, plural(ranks, "rank")),
-			"test fewer nodes at a time to find the one at fault, and attach this report to a bug report"))
+		detail := fmt.Sprintf("job %s computed the right sums on %s, and their allreduce gave a wrong total", status.ID, plural(ranks, "rank"))
+		if len(status.Grants) > 1 {
+			return new(fail(detail, "test fewer nodes at a time to find the one at fault, and attach this report to a bug report"))
+		}
+		return new(fail(detail+" on node "+status.Ranks[0].Node, advice))
 	}
 	return nil
 }

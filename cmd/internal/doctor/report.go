@@ -25,6 +25,8 @@ type Report struct {
 	Full *Measurements `json:"full,omitempty"`
 	// Nodes are those that were checked, for the page.
 	Nodes []job.Node `json:"-"`
+	// Named says that the user asked for those nodes by name.
+	Named bool `json:"-"`
 }
 
 // NewReport starts a report with some findings.
@@ -88,9 +90,15 @@ func (r *Report) Rows() [][]string {
 	return rows
 }
 
-// untested reports whether a finding stands for a part of the full test that could not be made.
+// untested reports whether a finding stands for something that was asked for and not done: a part of the full test, or the checks of a named node.
 func (r *Report) untested(f job.Finding) bool {
-	return r.Full != nil && f.Level == job.LevelSkip && slices.Contains(jobChecks, f.Check)
+	switch {
+	case f.Level != job.LevelSkip:
+		return false
+	case f.Check == checkNode:
+		return r.Full != nil || r.Named
+	}
+	return r.Full != nil && slices.Contains(jobChecks, f.Check)
 }
 
 // Flawless reports whether nothing failed, warned or went untested.

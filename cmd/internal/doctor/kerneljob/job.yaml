@@ -7,6 +7,7 @@ arrays:
   cells: &band {shape: [rows], dtype: uint32, shard: true, halo: 1}
   next:  *band
   total: {shape: [1], dtype: uint32}
+  sums:  {shape: [1], dtype: uint32, per_rank: true}
 
 steps:
   - {kernel: number, threads: cells.rows, args: [cells, cells.rows, cells.offset]}
@@ -16,6 +17,7 @@ steps:
       - {kernel: mix, threads: cells.rows, args: [cells, next, cells.rows]}
       - swap: [cells, next]
   - {kernel: add, threads: cells.rows, args: [cells, cells.rows, total]}
+  - {kernel: keep, threads: 1, args: [total, sums]}
   - allreduce: [total]
 
-outputs: {cells: cells.csv, total: total.csv}
+outputs: {cells: cells.csv, total: total.csv, sums: sums.csv}
