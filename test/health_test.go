@@ -7,6 +7,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"syscall"
 	"testing"
 
 	"github.com/muster-gpu/muster/internal/testrig/standin"
@@ -264,6 +265,85 @@ func TestTheDoctorNamesAGPUThatFailsOnlyOnceItIsUsed(t *testing.T) {
 	a.Set(a.uuids[1], standin.Corrupting, 1)
 	a.startNode("a")
 	a.doctor(1).expect("a", "node", job.LevelFail, a.uuids[1]+" takes no jobs", "word 0 of its memory")
+}
+
+func TestTheDoctorFailsAGPUThatWasLostBeforeItsNodeStarted(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t).withoutCompiler(), "a", 2)
+	a.Set(a.uuids[0], standin.Lost, 1)
+	a.startNode("a")
+	a.startNode("without", "--gpus", "1")
+	found := a.doctor(1, "--no-allreduce")
+	found.expectFailures("a gpus")
+	if warned := found.warnings("node"); len(warned) > 0 {
+		t.Errorf("it also warns of %q", warned)
+	}
+	a.doctor(1, "--no-allreduce", "--host").expect("*", "gpus", job.LevelFail, "GPU 0 is left out", "reboot the host")
+}
+
+func TestAGPUThatFailedItsWorkersTestStaysOutAcrossRestarts(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t), "a", 2)
+	a.Set(a.uuids[0], standin.Corrupting, 1)
+	a.startNode("a")
+	a.muster("bench", "allreduce", "--device", "gpu", "--nproc-per-node", "gpu", "-e", "8", "-n", "1")
+	if gpu := a.awaitHealth("self-test", 0).Devices[0]; gpu.Faults != 1 {
+		t.Errorf("got %+v", gpu)
+	}
+
+	// Another GPU's fault is stored while this one is not offered.
+	a.nodes["a"].kill()
+	a.startNode("a", "--gpus", "1")
+	a.Set(a.uuids[1], standin.ComputeMode, 2)
+	a.awaitHealth("PROHIBITED", 0)
+	a.nodes["a"].kill()
+	a.startNode("a")
+	if gpu := a.awaitHealth("", 0, 1).Devices[0]; !strings.Contains(gpu.Unhealthy, "self-test") {
+		t.Errorf("got %+v", gpu)
+	}
+}
+
+func TestRanksThatSucceedJustAfterAFatalXidRunAgain(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t), "a", 2)
+	a.startNode("a")
+	script := fmt.Sprintf(`[ $MUSTER_ATTEMPT = 1 ] || echo %s xid 48 >> $MUSTER_STANDIN_HARDWARE`, a.uuids[0])
+	status := decode[job.Status](a.rig, "wait", a.submit("-e", a.Env(), "--gpus-per-node", "1", "--", "sh", "-c", script))
+	if status.Attempt != 1 || !strings.Contains(status.History[0].Reason, "failed: it reported Xid 48") {
+		t.Errorf("got %+v", status)
+	}
+}
+
+func TestAnUndrainedNodeOffersOnlyTheGPUsThatItHasReadAgain(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t), "a", 3)
+	a.startNode("a", "--cpus", "3")
+	undrainLeavesOut := func(gpu int) {
+		t.Helper()
+		id := a.submit("--nproc-per-node", "gpu", "true")
+		a.muster("undrain", "a")
+		status := decode[job.Status](a.rig, "wait", id)
+		if gpus := status.Grants[0].GPUs; status.Attempt != 0 || len(gpus) != 2 || gpus[0].UUID == a.uuids[gpu] || gpus[1].UUID == a.uuids[gpu] {
+			t.Fatalf("got %+v", status)
+		}
+	}
+	a.muster("drain", "a", "--wait")
+	a.Set(a.uuids[0], standin.RecoveryAction, 4)
+	undrainLeavesOut(0)
+
+	a.Set(a.uuids[2], standin.Hung, 1)
+	defer a.Set(a.uuids[2], standin.Hung, 0)
+	a.Set(a.uuids[0], standin.RecoveryAction, 0)
+	a.awaitHealth("") // That takes longer than the node leaves between its readings, so one of them now hangs.
+	drain := a.start("muster", "drain", "a", "--wait").await("NVML hangs on GPU 2")
+	undrainLeavesOut(2)
+	drain.expect(0)
+	a.awaitHealth("NVML hangs", 2)
+	if log := a.nodes["a"].output(); strings.Contains(log, "cannot tell how CUDA numbers") {
+		t.Errorf("the job waited for NVML:\n%s", log)
+	}
+	a.nodes["a"].signal(syscall.SIGTERM)
+	a.nodes["a"].expect(0)
 }
 
 func TestAGPUHasNvidiaSMIsNumberEverywhere(t *testing.T) {

@@ -48,6 +48,8 @@ type Report struct {
 	Loads []*job.DeviceLoad `json:"loads"`
 	// Leaving is set while the node stops its attempts in order to exit. Its last report has the state NodeLeft.
 	Leaving bool `json:"leaving"`
+	// GPUsUnread is set from when a drained node lets go of its GPUs until it has read them again. It gets no attempt meanwhile.
+	GPUsUnread bool `json:"gpus_unread"`
 	// An attempt stays listed until orders that answer a report in which it was Done leave it out.
 	Attempts []AttemptReport `json:"attempts"`
 	// Stuck is what processes that cannot be killed still hold, of attempts that are Done.

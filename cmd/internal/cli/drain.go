@@ -3,13 +3,16 @@ package cli
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 
 	"github.com/muster-gpu/muster/client"
 	"github.com/muster-gpu/muster/cmd/internal/cli/cmdline"
 	"github.com/muster-gpu/muster/cmd/internal/cli/terminal"
+	"github.com/muster-gpu/muster/job"
 )
 
 func drainCommand() *cobra.Command {
@@ -40,11 +43,39 @@ func drainCommand() *cobra.Command {
 		}
 		for _, name := range names {
 			if *wait && failures == nil {
-				failures = c.WaitIdle(ctx, name)
+				failures = awaitIdle(ctx, c, name)
 			}
 		}
 		return failures
 	})
+}
+
+// awaitIdle waits for a drained node, and says why if that takes longer than its jobs.
+func awaitIdle(ctx context.Context, c *client.Client, name string) error {
+	const interval = 2 * time.Second
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	idle := make(chan error, 1)
+	go func() { idle <- c.WaitIdle(ctx, name) }()
+	said := map[string]bool{}
+	for {
+		select {
+		case err := <-idle:
+			return err
+		case <-time.After(interval):
+		}
+		nodes, _ := c.Nodes(ctx) // If the coordinator has gone, WaitIdle says so.
+		at := slices.IndexFunc(nodes, func(n job.Node) bool { return n.Name == name && len(n.Jobs) == 0 && n.GPUsOpen })
+		if at < 0 {
+			continue
+		}
+		for _, line := range append([]string{"it has no job, and still has its GPUs open"}, nodes[at].Notices...) {
+			if !said[line] {
+				said[line] = true
+				terminal.Say("waiting for node %s: %s", name, line)
+			}
+		}
+	}
 }
 
 func nodeArguments(_ *cobra.Command, args []string) error {

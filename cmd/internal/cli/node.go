@@ -89,10 +89,7 @@ func fillNodeDefaults(config *node.Config, gpus string) (err error) {
 		}
 	}
 	found, err := inventory.Find(gpus, node.VisibleGPUs)
-	config.GPUs = found.GPUs
-	for _, why := range found.LeftOut {
-		config.Notices = append(config.Notices, why.Error())
-	}
+	config.GPUs, config.LeftOut = found.GPUs, found.LeftOut
 	return err
 }
 
@@ -102,8 +99,8 @@ func runNode(config node.Config, gpus string, log *logFlags) error {
 		return err
 	}
 	config.Log = log.logger().With("node", config.Name)
-	for _, notice := range config.Notices {
-		config.Log.Warn(notice)
+	for _, why := range config.LeftOut {
+		config.Log.Warn(why.Error())
 	}
 	interrupted, interruptedTwice, stop := terminal.Interrupts(false)
 	defer stop()

@@ -12,13 +12,17 @@ import (
 // maxXids bounds one reading, since a GPU that fails can report thousands.
 const maxXids = 256
 
-// Condition asks NVML about one GPU, and has its Xids recorded from now on. A closed monitor knows of no fault.
-func (m *Monitor) Condition(uuid string) Condition {
-	m.session.RLock()
-	defer m.session.RUnlock()
-	if m.lib == nil {
-		return Condition{}
+// Condition asks NVML about one GPU, and has its Xids recorded from now on. A closed monitor reads nothing.
+func (m *Monitor) Condition(uuid string) (_ Condition, read bool) {
+	end, open := m.calls.begin(uuid)
+	if !open {
+		return Condition{}, false
 	}
+	defer end()
+	return m.condition(uuid), true
+}
+
+func (m *Monitor) condition(uuid string) Condition {
 	device, status := m.find(uuid)
 	if status == nvml.SUCCESS {
 		_, status = device.GetMemoryInfo()
@@ -73,7 +77,7 @@ func recoveryAction(lib nvml.Interface, device nvml.Device) Condition {
 	return Condition{}
 }
 
-// watch adds a GPU that has been found to the set of events, unless it is there. It needs m.session.
+// watch adds a GPU that has been found to the set of events, unless it is there. It is for use within a call.
 func (m *Monitor) watch(uuid string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -94,7 +98,7 @@ func (m *Monitor) watch(uuid string) {
 	}
 }
 
-// dropEvents needs m.session for writing, or for reading together with m.mu.
+// dropEvents needs m.mu, unless the monitor is closed and no call is under way.
 func (m *Monitor) dropEvents() {
 	if m.events != nil {
 		_ = m.events.Free()
@@ -107,8 +111,11 @@ func (m *Monitor) dropEvents() {
 
 // Xids returns those that have come since the last call, without repeats. It does not wait for any.
 func (m *Monitor) Xids() (xids []Xid) {
-	m.session.RLock()
-	defer m.session.RUnlock()
+	end, open := m.calls.begin("")
+	if !open {
+		return nil
+	}
+	defer end()
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	for read := 0; m.events != nil && read < maxXids; read++ {

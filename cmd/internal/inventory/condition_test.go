@@ -28,8 +28,15 @@ func monitored(t *testing.T) (*standin.Hardware, *Monitor) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	t.Cleanup(monitor.Close)
+	t.Cleanup(func() { monitor.Close() })
 	return hardware, monitor
+}
+
+func conditionOf(monitor *Monitor, uuid string) Condition {
+	if condition, read := monitor.Condition(uuid); read {
+		return condition
+	}
+	return Condition{Fault: "it was not read"}
 }
 
 func TestConditions(t *testing.T) {
@@ -55,14 +62,14 @@ func TestConditions(t *testing.T) {
 		{standin.Unified, 1, "", false, false},
 	} {
 		hardware.Set(uuids[0], c.trait, c.value)
-		got := monitor.Condition(uuids[0])
+		got := conditionOf(monitor, uuids[0])
 		if !strings.Contains(got.Fault, c.words) || (got.Fault == "") != (c.words == "") || got.Fatal != c.fatal || got.Exclusive != c.exclusive {
 			t.Errorf("with %s %d got %+v", c.trait, c.value, got)
 		}
 		hardware.Set(uuids[0], c.trait, 0)
 	}
 	t.Setenv("MUSTER_STANDIN_DRIVER", "550.54")
-	if got := monitor.Condition(uuids[0]); got != (Condition{}) {
+	if got := conditionOf(monitor, uuids[0]); got != (Condition{}) {
 		t.Errorf("with a driver that has no recovery actions got %+v", got)
 	}
 }
@@ -73,12 +80,12 @@ func TestALostGPUHidesNeitherTheOthersNorTheirXids(t *testing.T) {
 	}
 	uuids := standin.UUIDs(4, "a")
 	hardware, monitor := monitored(t)
-	monitor.Condition(uuids[0])
+	conditionOf(monitor, uuids[0])
 	hardware.Set(uuids[0], standin.Lost, 1)
 	hardware.Set(uuids[1], standin.MIG, 1)
 	monitor.Xids()
-	if _, err := monitor.Load(uuids[3]); err != nil || monitor.Condition(uuids[3]) != (Condition{}) {
-		t.Errorf("a sound GPU has %+v, %v", monitor.Condition(uuids[3]), err)
+	if _, err := monitor.Load(uuids[3]); err != nil || conditionOf(monitor, uuids[3]) != (Condition{}) {
+		t.Errorf("a sound GPU has %+v, %v", conditionOf(monitor, uuids[3]), err)
 	}
 	if _, health, err := ReadHealth(uuids[3:]); err != nil || health[0].Lost != nil {
 		t.Errorf("a sound GPU has %+v, %v", health, err)
@@ -145,7 +152,7 @@ func TestGPUIsSoundAndCanBeLetGo(t *testing.T) {
 		if err != nil {
 			t.Fatal(err)
 		}
-		if condition, xids := monitor.Condition(gpus[0].UUID), monitor.Xids(); condition.Fault != "" {
+		if condition, xids := conditionOf(monitor, gpus[0].UUID), monitor.Xids(); condition.Fault != "" {
 			t.Errorf("got %+v and %v", condition, xids)
 		}
 		t.Logf("its Xids are watched: %t", monitor.events != nil && monitor.handles[gpus[0].UUID].watched)

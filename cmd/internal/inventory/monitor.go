@@ -16,13 +16,17 @@ import (
 // searchInterval spaces the searches for a GPU that NVML has not found. Each makes the driver try to start it again.
 const searchInterval = 10 * time.Second
 
+// closeTimeout is how long Close waits for the calls that are under way.
+const closeTimeout = time.Second
+
 var errClosed = errors.New("the GPU monitor is closed")
 
 // Monitor reads what is in use on GPUs, and their condition. It keeps NVML started, which makes polling cheap
 // but keeps the GPUs from being reset. It is safe for concurrent use.
 type Monitor struct {
-	session sync.RWMutex   // is held for reading during each call of NVML's
-	lib     nvml.Interface // nil while closed
+	calls     calls
+	switching sync.Mutex     // is held by Open and Close
+	lib       nvml.Interface // changes only while no call is under way
 
 	mu      sync.Mutex
 	handles map[string]*handle // by UUID
@@ -45,33 +49,47 @@ func OpenMonitor() (*Monitor, error) {
 
 // Open starts NVML again after Close. On a monitor that is open it does nothing.
 func (m *Monitor) Open() (err error) {
-	m.session.Lock()
-	defer m.session.Unlock()
-	if m.lib != nil {
-		return nil
+	m.switching.Lock()
+	defer m.switching.Unlock()
+	if m.lib == nil {
+		if m.lib, err = startNVML(); err != nil {
+			return fmt.Errorf("monitor GPUs: %w", err)
+		}
+		m.handles = map[string]*handle{}
 	}
-	if m.lib, err = startNVML(); err != nil {
-		return fmt.Errorf("monitor GPUs: %w", err)
-	}
-	m.handles = map[string]*handle{}
+	m.calls.allow(true)
 	return nil
 }
 
-// Close shuts NVML down.
-func (m *Monitor) Close() {
-	m.session.Lock()
-	defer m.session.Unlock()
+// Close refuses further calls, and reports whether it has shut NVML down. It cannot while an earlier call hangs.
+// The caller may then try again later, or call Open.
+func (m *Monitor) Close() (done bool) {
+	m.switching.Lock()
+	defer m.switching.Unlock()
+	m.calls.allow(false)
+	if !m.calls.await(closeTimeout) {
+		return false
+	}
 	if m.lib != nil {
 		m.dropEvents()
 		stopNVML()
 		m.lib = nil
 	}
+	return true
+}
+
+// Hanging reports whether a call about a GPU has had no answer for that long. It never waits for NVML.
+func (m *Monitor) Hanging(uuid string, atLeast time.Duration) bool {
+	return m.calls.overdue(uuid, atLeast)
 }
 
 // Usage returns the memory in use on the GPU with a UUID.
 func (m *Monitor) Usage(uuid string) (Usage, error) {
-	m.session.RLock()
-	defer m.session.RUnlock()
+	end, open := m.calls.begin(uuid)
+	if !open {
+		return Usage{}, errClosed
+	}
+	defer end()
 	device, memory, err := m.open(uuid)
 	if err != nil {
 		return Usage{}, err
@@ -83,8 +101,11 @@ func (m *Monitor) Usage(uuid string) (Usage, error) {
 
 // Load measures the GPU with a UUID.
 func (m *Monitor) Load(uuid string) (job.DeviceLoad, error) {
-	m.session.RLock()
-	defer m.session.RUnlock()
+	end, open := m.calls.begin(uuid)
+	if !open {
+		return job.DeviceLoad{}, errClosed
+	}
+	defer end()
 	device, memory, err := m.open(uuid)
 	if err != nil {
 		return job.DeviceLoad{}, err
@@ -126,7 +147,7 @@ func throttles(reasons uint64) (found []job.Throttle) {
 	return found
 }
 
-// find returns a GPU's handle, which it keeps. It needs m.session, and an open monitor.
+// find returns a GPU's handle, which it keeps. It is for use within a call.
 func (m *Monitor) find(uuid string) (nvml.Device, nvml.Return) {
 	m.mu.Lock()
 	h := m.handles[uuid]
@@ -143,11 +164,8 @@ func (m *Monitor) find(uuid string) (nvml.Device, nvml.Return) {
 	return device, status
 }
 
-// open finds a GPU and reads its memory. It needs m.session.
+// open finds a GPU and reads its memory. It is for use within a call.
 func (m *Monitor) open(uuid string) (device nvml.Device, memory nvml.Memory, _ error) {
-	if m.lib == nil {
-		return nil, memory, errClosed
-	}
 	device, status := m.find(uuid)
 	if status != nvml.SUCCESS {
 		return nil, memory, failure("open "+uuid, status)

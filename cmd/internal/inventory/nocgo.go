@@ -3,6 +3,8 @@
 package inventory
 
 import (
+	"time"
+
 	"github.com/muster-gpu/muster/internal/dl"
 	"github.com/muster-gpu/muster/job"
 )
@@ -27,11 +29,14 @@ func (*Monitor) Load(string) (job.DeviceLoad, error) { return job.DeviceLoad{}, 
 // Open fails in a build without cgo.
 func (*Monitor) Open() error { return dl.ErrNoCgo }
 
-// Condition knows of no fault in a build without cgo.
-func (*Monitor) Condition(string) Condition { return Condition{} }
+// Condition reads nothing in a build without cgo.
+func (*Monitor) Condition(string) (Condition, bool) { return Condition{}, false }
 
 // Xids has none in a build without cgo.
 func (*Monitor) Xids() []Xid { return nil }
 
 // Close has nothing to release.
-func (*Monitor) Close() {}
+func (*Monitor) Close() bool { return true }
+
+// Hanging knows of no call in a build without cgo.
+func (*Monitor) Hanging(string, time.Duration) bool { return false }

@@ -22,7 +22,7 @@ func (n *Node) serveCheckups() error {
 	name, slots := n.config.Name, make(chan struct{}, checkupsAtOnce)
 	beacon := &doctor.Beacon{IP: n.network.ip.String(), Ports: n.config.Ports}
 	n.onClose(beacon.Close)
-	host := doctor.Host{DataDir: n.dir.Path, Env: n.environment().Worker(), IsNode: true, Isolation: n.isolation()}
+	host := doctor.Host{DataDir: n.dir.Path, Env: n.environment().Worker(), IsNode: true, Isolation: n.isolation(), LeftOut: doctor.JudgeLeftOut(n.config.LeftOut)}
 	for _, gpu := range n.config.GPUs {
 		host.GPUs = append(host.GPUs, gpu.UUID)
 	}

@@ -39,8 +39,8 @@ func RunIfChild() {
 		exit(runner.BenchMain())
 	case os.Args[0] == numberingProcess:
 		exit(numberingMain())
-	case os.Args[0] == probeProcess:
-		exit(probeMain())
+	case os.Args[0] == askCUDAProcess:
+		exit(askCUDAMain())
 	case os.Args[0] == selfTestProcess && len(os.Args) == 2:
 		exit(worker.SelfTest(os.Args[1]))
 	}

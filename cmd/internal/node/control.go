@@ -87,6 +87,9 @@ func (n *Node) accept(order *wire.Order) {
 		return
 	}
 	refusal := n.ledger().Reserve(a.group.Grant)
+	if n.released.Load() && len(a.group.Grant.GPUs) > 0 {
+		refusal = errors.New("it has not read its GPUs since it was drained")
+	}
 	if n.leaving {
 		refusal = errors.New("it is shutting down")
 	}
@@ -139,7 +142,10 @@ func (n *Node) ledgerOf(attempts []*attempt) *scheduler.Ledger {
 // describe returns the offer with its notices, and the state of each device's worker. n.mu is held.
 func (n *Node) describe() job.Node {
 	node := n.offer
-	node.Devices, node.Notices, node.GPUsOpen = slices.Clone(node.Devices), slices.Clone(n.config.Notices), n.monitoring.Load()
+	node.Devices, node.Notices, node.GPUsOpen = slices.Clone(node.Devices), n.drainNotices(), n.monitoring.Load()
+	for _, why := range n.config.LeftOut {
+		node.Notices = append(node.Notices, why.Error())
+	}
 	for i := range node.Devices {
 		device := &node.Devices[i]
 		state := n.workers[deviceKey(device)].State()
@@ -203,7 +209,7 @@ func (n *Node) report() {
 	now := uptime.Now()
 	n.reportSeq = max(n.reportSeq+1, uint64(now))
 	report := wire.Report{ID: n.id, Boot: n.boot, Born: n.born, Seq: n.reportSeq, Node: n.describe(), Loads: n.loads(), Leaving: n.leaving}
-	report.Confirmed = n.witness.Confirmed(now)
+	report.Confirmed, report.GPUsUnread = n.witness.Confirmed(now), n.released.Load()
 	var stuck []*attempt
 	for _, a := range n.attempts {
 		if !a.listed.Load() {

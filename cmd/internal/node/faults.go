@@ -19,17 +19,19 @@ const (
 	lastLookTimeout = 5 * time.Second
 	// readingTimeout is long because a sound GPU keeps NVML waiting too, while the driver cleans up after a large job.
 	readingTimeout = time.Minute
+
+	nvmlHangs = "NVML hangs when it is asked about it"
 )
 
 // watchGPUs reads Xids apart from conditions, and each GPU's condition apart from the others', since NVML can hang on a sick GPU.
 func (n *Node) watchGPUs() {
-	n.tasks.Go(func() {
+	n.goAskingNVML(func() {
 		for sleep(n.ctx, faultInterval) {
 			n.readXids()
 		}
 	})
 	for _, gpu := range n.config.GPUs {
-		n.tasks.Go(func() {
+		n.goAskingNVML(func() {
 			for sleep(n.ctx, 2*faultInterval) {
 				n.readConditions(gpu)
 			}
@@ -39,21 +41,38 @@ func (n *Node) watchGPUs() {
 
 func (n *Node) readConditions(gpus ...inventory.GPU) {
 	for _, gpu := range gpus {
-		if !n.monitoring.Load() { // A closed monitor would say that all is well.
-			return
-		}
-		readOrTimeOut(func() inventory.Condition { return n.monitor.Condition(gpu.UUID) }, func(condition inventory.Condition) {
-			n.afterFault(gpu, condition, n.health.Observe(time.Now(), gpu.UUID, condition))
-		})
+		readOrTimeOut(func() (inventory.Condition, bool) { return n.monitor.Condition(gpu.UUID) }, func(condition inventory.Condition) { n.observe(gpu, condition) })
 	}
 }
 
 // readOrTimeOut passes a reading to observe. If that is overdue, it passes a fault meanwhile, since the reading cannot be interrupted.
-func readOrTimeOut(read func() inventory.Condition, observe func(inventory.Condition)) {
-	overdue := time.AfterFunc(readingTimeout, func() { observe(inventory.Condition{Fault: "NVML hangs when it is asked about it"}) })
-	condition := read()
+func readOrTimeOut(read func() (inventory.Condition, bool), observe func(inventory.Condition)) {
+	overdue := time.AfterFunc(readingTimeout, func() { observe(inventory.Condition{Fault: nvmlHangs}) })
+	condition, known := read()
 	overdue.Stop()
-	observe(condition)
+	if known {
+		observe(condition)
+	}
+}
+
+// returnsWithin reports whether a call to NVML returns in time. One that hangs keeps its goroutine, since it cannot be interrupted.
+func returnsWithin(timeout time.Duration, call func()) bool {
+	returned := make(chan struct{})
+	go func() {
+		defer close(returned)
+		call()
+	}()
+	select {
+	case <-returned:
+		return true
+	case <-time.After(timeout):
+		return false
+	}
+}
+
+// observe takes in a reading of a condition that lasts.
+func (n *Node) observe(gpu inventory.GPU, condition inventory.Condition) {
+	n.afterFault(gpu, condition, n.health.Observe(time.Now(), gpu.UUID, condition))
 }
 
 // readXids returns once every Xid so far has been acted on, also those that another caller has taken.
@@ -65,7 +84,12 @@ func (n *Node) readXids() {
 		n.config.Log.Warn("a GPU has reported an error", "gpu", gpu.Index, "uuid", gpu.UUID, "xid", xid.Number)
 		switch {
 		case xid.BlamesGPU():
-			n.failGPU(gpu, inventory.Condition{Fault: "it reported " + xid.String(), Fatal: true})
+			cause := "it reported " + xid.String()
+			n.failGPU(gpu, inventory.Condition{Fault: cause, Fatal: true})
+			// An Xid is read some time after it came. So ranks that have ended since, however well, may have saved wrong results.
+			for _, a := range n.holders(gpu.UUID) {
+				a.blameGPU(gpu.UUID, cause)
+			}
 		case xid.BlamesProgram():
 			holders := n.holders(gpu.UUID)
 			for _, a := range holders {
@@ -93,7 +117,7 @@ func (n *Node) afterFault(gpu inventory.GPU, condition inventory.Condition, news
 		return
 	}
 	for _, a := range n.holders(gpu.UUID) {
-		if a.ranksGone.Err() == nil && a.blameGPU(gpu.UUID, condition.Fault) {
+		if a.ranksGone.Err() == nil && !a.succeeded() && a.blameGPU(gpu.UUID, condition.Fault) {
 			a.advance(wire.Kill) // with no grace: what it would save may be wrong
 		}
 	}
@@ -124,11 +148,16 @@ func (a *attempt) indexOfGPU(uuid string) int {
 	return slices.IndexFunc(a.group.Grant.GPUs, func(gpu job.GPUGrant) bool { return gpu.UUID == uuid })
 }
 
-// blameGPU makes a GPU the cause of the attempt's failure. It returns false if another is already, or all the ranks have succeeded.
+// succeeded reports whether all the ranks have exited with 0.
+func (a *attempt) succeeded() bool {
+	ranks := a.recorder.snapshot().Ranks
+	return len(ranks) == a.group.Grant.Ranks && !slices.ContainsFunc(ranks, func(r wire.RankReport) bool { return r.Exit == nil || r.Exit.Code != 0 })
+}
+
+// blameGPU makes a GPU the cause of the attempt's failure. It returns false if another is already.
 func (a *attempt) blameGPU(uuid, cause string) bool {
 	g := a.group
-	report := a.recorder.snapshot()
-	if report.GPUFailure != nil || len(report.Ranks) == g.Grant.Ranks && !slices.ContainsFunc(report.Ranks, func(r wire.RankReport) bool { return r.Exit == nil || r.Exit.Code != 0 }) {
+	if a.recorder.snapshot().GPUFailure != nil {
 		return false
 	}
 	failure := &job.Failure{
@@ -142,7 +171,7 @@ func (a *attempt) blameGPU(uuid, cause string) bool {
 }
 
 // lastLook comes before an attempt is Done. A rank often dies of its GPU's fault before the node's next reading, and would be
-// blamed. And an Xid that it left behind would be put down to the next job.
+// blamed. One that exits with 0 would pass for a success. And an Xid that it left behind would be put down to the next job.
 func (a *attempt) lastLook() {
 	n := a.node
 	gpus := slices.DeleteFunc(slices.Clone(n.config.GPUs), func(gpu inventory.GPU) bool { return a.indexOfGPU(gpu.UUID) < 0 })
@@ -150,18 +179,12 @@ func (a *attempt) lastLook() {
 		return
 	}
 	failed := slices.ContainsFunc(a.recorder.snapshot().Ranks, func(r wire.RankReport) bool { return r.Exit != nil && r.Exit.Code != 0 })
-	read := make(chan struct{})
-	go func() { // Nothing waits for it beyond the timeout, since NVML can hang.
-		defer close(read)
+	returnsWithin(lastLookTimeout, func() {
 		n.readXids()
 		if failed {
 			n.readConditions(gpus...)
 		}
-	}()
-	select {
-	case <-read:
-	case <-time.After(lastLookTimeout):
-	}
+	})
 	if !failed {
 		return
 	}

@@ -12,9 +12,9 @@ func TestAReadingThatHangsIsAFaultUntilItReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		observed := make(chan inventory.Condition, 3)
 		for _, takes := range []time.Duration{readingTimeout / 2, 2 * readingTimeout} {
-			readOrTimeOut(func() inventory.Condition {
+			readOrTimeOut(func() (inventory.Condition, bool) {
 				time.Sleep(takes)
-				return inventory.Condition{}
+				return inventory.Condition{}, true
 			}, func(condition inventory.Condition) { observed <- condition })
 		}
 		if slow, hung, back := <-observed, <-observed, <-observed; slow.Fault != "" || hung.Fault == "" || hung.Fatal || back.Fault != "" {

@@ -25,7 +25,7 @@ func (n *Node) openMonitor() (err error) {
 	if n.monitor, err = inventory.OpenMonitor(); err != nil {
 		return err
 	}
-	n.onClose(n.monitor.Close)
+	n.onClose(func() { n.monitor.Close() })
 	n.monitoring.Store(true)
 	n.config.GPUs = slices.Clone(n.config.GPUs)
 	for i := range n.config.GPUs {
@@ -34,6 +34,22 @@ func (n *Node) openMonitor() (err error) {
 		gpu.Free = min(gpu.Free+usage.Used, gpu.Memory)
 	}
 	return nil
+}
+
+// goAskingNVML starts a task that may hang in NVML. A daemon that closes waits only briefly for it.
+func (n *Node) goAskingNVML(task func()) {
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		task()
+	}()
+	n.tasks.Go(func() {
+		<-n.ctx.Done()
+		select {
+		case <-ended:
+		case <-time.After(hangingAfter):
+		}
+	})
 }
 
 // describeGPUs completes the offer, whose first devices are those of the config.

@@ -83,12 +83,12 @@ type Config struct {
 	GPUMemory Amount
 	Streams   int
 	Labels    job.Labels
-	// Notices are shown with the node for as long as it runs.
-	Notices []string
+	// LeftOut says why each GPU that was asked for is not among GPUs. It is shown with the node for as long as it runs.
+	LeftOut []error
 	// SharedAccount has the node take everyone's jobs, and run them as its own account.
 	SharedAccount bool
-	// NoProbe saves starting CUDA. The node then offers no SM partitions, and does not know its NCCL's version.
-	NoProbe bool
+	// NoCUDA saves starting CUDA. The node then offers no SM partitions, and does not know its NCCL's version.
+	NoCUDA bool
 	// Ephemeral marks a node of a private cluster. Its jobs end with its process, and its memory is short only when the host's is.
 	Ephemeral bool
 	// SharedHost names a host whose nodes have no GPU in common, so that NCCL may use NVLink between them. It may be empty.
@@ -129,19 +129,20 @@ type Node struct {
 	joined    chan struct{} // closed at the first orders
 	dismissed chan error
 
-	health         health.Board
-	readingXids    sync.Mutex
-	savingOutages  sync.Mutex
-	monitoring     atomic.Bool   // the monitor is open
-	idleAndDrained atomic.Bool   // so nothing may open a GPU
-	drainChanged   chan struct{} // wakes keepServicing
+	health        health.Board
+	readingXids   sync.Mutex
+	savingOutages sync.Mutex
+	monitoring    atomic.Bool   // NVML is open
+	released      atomic.Bool   // from when a drained node is idle until it has read its GPUs again; nothing may open one
+	drainChanged  chan struct{} // wakes keepServicing
 
 	diskFull atomic.Bool
 	measured atomic.Pointer[measurement]
 
 	numberingCalls singleflight.Group
-	lastNumbering  environment.Numbering // only those calls use it
-	lastUsable     []string              // the GPUs that were in service then
+	numberingBegan atomic.Pointer[time.Time] // of the call that is under way, if any
+	lastNumbering  environment.Numbering     // only those calls use it
+	lastUsable     []string                  // the GPUs that were in service then
 
 	mu               sync.Mutex
 	attempts         map[wire.AttemptID]*attempt
@@ -213,12 +214,12 @@ func (n *Node) start(ctx context.Context) (err error) {
 	if err := n.subscribe(); err != nil {
 		return err
 	}
-	if len(n.config.GPUs) > 0 && !n.config.NoProbe {
+	if len(n.config.GPUs) > 0 && !n.config.NoCUDA {
 		n.tasks.Go(func() { n.numbering(context.Background()) }) // so that the first job need not wait for it
 	}
 	n.tasks.Go(n.keepReporting)
-	n.tasks.Go(n.watchOutsiders)
-	n.tasks.Go(n.keepMeasuring)
+	n.goAskingNVML(n.watchOutsiders)
+	n.goAskingNVML(n.keepMeasuring)
 	if n.monitor != nil {
 		n.watchGPUs()
 		n.tasks.Go(n.keepServicing)

@@ -44,8 +44,19 @@ func numberingMain() error {
 
 // numbering returns how the host's GPUs are numbered now. If that cannot be found out it is empty, and ranks get UUIDs.
 func (n *Node) numbering(ctx context.Context) environment.Numbering {
-	// A call that hangs in the driver keeps its goroutine, but later callers join it and add none.
-	answer := n.numberingCalls.DoChan("", func() (any, error) { return n.currentNumbering() })
+	if slices.ContainsFunc(n.config.GPUs, func(gpu inventory.GPU) bool { return n.health.State(gpu.UUID).Showing == nvmlHangs }) {
+		return environment.Numbering{} // NVML's list would need an answer about that GPU too.
+	}
+	// A call that hangs in the driver keeps its goroutine. Later callers join it, and wait only for what is left of its timeout.
+	timeout := numberingTimeout
+	if began := n.numberingBegan.Load(); began != nil {
+		timeout -= time.Since(*began)
+	}
+	answer := n.numberingCalls.DoChan("", func() (any, error) {
+		n.numberingBegan.Store(new(time.Now()))
+		defer n.numberingBegan.Store(nil)
+		return n.currentNumbering()
+	})
 	err := context.DeadlineExceeded
 	select {
 	case result := <-answer:
@@ -53,7 +64,7 @@ func (n *Node) numbering(ctx context.Context) environment.Numbering {
 			return result.Val.(environment.Numbering)
 		}
 	case <-ctx.Done():
-	case <-time.After(numberingTimeout):
+	case <-time.After(timeout):
 	}
 	if ctx.Err() == nil && n.ctx.Err() == nil {
 		n.config.Log.Warn("cannot tell how CUDA numbers the GPUs, so CUDA_VISIBLE_DEVICES holds UUIDs for now", "error", err)

@@ -5,6 +5,7 @@ import (
 
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/node/folder"
+	"github.com/muster-gpu/muster/cmd/internal/node/health"
 )
 
 // A new daemon learns here of the GPUs that failed before it started. NVML would not tell it: an Xid is reported only once,
@@ -12,21 +13,16 @@ import (
 
 const outagesFile = "outages"
 
-// outages are the GPUs that are out of service.
+// outages are the GPUs that are out of service, and the recent faults of all. They include GPUs that the node does not offer just now.
 type outages struct {
-	ID     string            `json:"id"`     // the node's, which changes when a reboot of the host resets its GPUs
-	Causes map[string]string `json:"causes"` // by UUID
+	ID string `json:"id"` // the node's, which changes when a reboot of the host resets its GPUs
+	health.Saved
 }
 
 func (n *Node) saveOutages() {
 	n.savingOutages.Lock()
 	defer n.savingOutages.Unlock()
-	saved := outages{ID: n.id, Causes: map[string]string{}}
-	for _, gpu := range n.config.GPUs {
-		if cause := n.health.State(gpu.UUID).Cause; cause != "" {
-			saved.Causes[gpu.UUID] = cause
-		}
-	}
+	saved := outages{n.id, n.health.Save()}
 	if err := folder.Save(n.dir.Path, outagesFile, &saved); err != nil {
 		n.config.Log.Warn("cannot store which GPUs are out of service, so a restart would offer them untested", "error", err)
 	}
@@ -35,11 +31,8 @@ func (n *Node) saveOutages() {
 // loadOutages keeps the GPUs that the last daemon took out of service from jobs, until they have passed a test.
 func (n *Node) loadOutages() {
 	saved, err := folder.Load[outages](n.dir.Path, outagesFile)
-	if err != nil || saved.ID != n.id {
-		return
-	}
-	for uuid, cause := range saved.Causes {
-		n.health.Fail(time.Now(), uuid, inventory.Condition{Fault: cause})
+	if err == nil && saved.ID == n.id {
+		n.health.Restore(time.Now(), saved.Saved)
 	}
 }
 
@@ -49,7 +42,7 @@ func (a *attempt) lostGPU() string {
 		if _, offered := a.node.findGPU(gpu.UUID); offered {
 			continue
 		}
-		if _, health, err := inventory.ReadHealth([]string{gpu.UUID}); err == nil && health[0].Lost != nil {
+		if _, read, err := inventory.ReadHealth([]string{gpu.UUID}); err == nil && read[0].Lost != nil {
 			return gpu.UUID
 		}
 	}

@@ -243,7 +243,7 @@ func (a *attempt) finishResumed() bool {
 		a.endRemaining(rank.Lost("its node's daemon was restarted, and the device's worker with it"))
 		a.endRanks()
 	}
-	if lost != "" { // only now, since the ranks may have succeeded before the loss
+	if lost != "" && !a.succeeded() { // only now, since the ranks may have succeeded before the loss
 		a.blameGPU(lost, "it was lost while the node's daemon was down")
 	}
 	a.listed.Store(true)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"sync"
 	"time"
@@ -14,10 +15,17 @@ import (
 
 // The node tests the GPUs that are out of service here, and lets go of them all while it is drained. The driver
 // resets no GPU that any process has open, and NVML, a device worker and a test each count.
+//
+// Anything may happen to a GPU that the node has let go of. So from then until it has read them all again, its reports
+// ask for no new attempt, and it refuses one with GPUs that was already on its way.
 
 const (
 	serviceInterval = time.Second
 	evictTimeout    = 10 * time.Second
+	// serviceTimeout is how long NVML has to answer about a GPU that takes no job meanwhile. The node's other GPUs wait for that too.
+	serviceTimeout = 20 * time.Second
+	// hangingAfter is how long a call to NVML has been under way before a node that is drained, undrained or stopped takes it to hang.
+	hangingAfter = 2 * time.Second
 )
 
 // checkGPUs finds the GPUs that are out of service from the start.
@@ -28,7 +36,7 @@ func (n *Node) checkGPUs(ctx context.Context) {
 			n.failGPU(gpu, inventory.Condition{Fault: err.Error()})
 		}
 	}
-	if err := n.probe(ctx, n.usableGPUs()); err != nil {
+	if err := n.completeOffer(ctx, n.usableGPUs()); err != nil {
 		for _, gpu := range n.config.GPUs {
 			n.failGPU(gpu, inventory.Condition{Fault: wire.Headline(err.Error())})
 		}
@@ -37,7 +45,11 @@ func (n *Node) checkGPUs(ctx context.Context) {
 
 // badMemory asks for more than a regular reading should, since the GPU's firmware is slow to answer.
 func badMemory(uuid string) error {
-	if _, health, err := inventory.ReadHealth([]string{uuid}); err == nil && health[0].RepairFailed {
+	var health []inventory.Health
+	if !returnsWithin(readingTimeout, func() { _, health, _ = inventory.ReadHealth([]string{uuid}) }) {
+		return errors.New(nvmlHangs)
+	}
+	if len(health) > 0 && health[0].RepairFailed {
 		return errors.New("it has bad memory that it could not set aside")
 	}
 	return nil
@@ -46,7 +58,7 @@ func badMemory(uuid string) error {
 // usableGPUs lists those that a device worker may open. CUDA would ignore all that follow a lost one in CUDA_VISIBLE_DEVICES.
 func (n *Node) usableGPUs() (uuids []string) {
 	for _, gpu := range n.config.GPUs {
-		if n.health.State(gpu.UUID).Cause == "" && !n.idleAndDrained.Load() {
+		if n.health.State(gpu.UUID).Cause == "" && !n.released.Load() {
 			uuids = append(uuids, gpu.UUID)
 		}
 	}
@@ -56,10 +68,10 @@ func (n *Node) usableGPUs() (uuids []string) {
 // noteDrain takes in whether the orders say that the node is drained. n.mu is held.
 func (n *Node) noteDrain(drained bool) {
 	if n.drained && !drained {
-		n.idleAndDrained.Store(false)
 		for _, gpu := range n.config.GPUs {
 			n.health.Forgive(gpu.UUID)
 		}
+		n.saveOutages()
 	}
 	if n.drained != drained {
 		n.drained = drained
@@ -78,7 +90,9 @@ func (n *Node) keepServicing() {
 		}
 		n.mu.Lock()
 		release := n.drained && !slices.ContainsFunc(n.liveAttempts(), func(a *attempt) bool { return len(a.group.Grant.GPUs) > 0 && a.done.Err() == nil })
-		n.idleAndDrained.Store(release)
+		if release && !n.released.Swap(true) {
+			n.reportSoon()
+		}
 		n.mu.Unlock()
 		if release {
 			n.releaseGPUs()
@@ -97,10 +111,22 @@ func (n *Node) releaseGPUs() {
 			n.config.Log.Warn("a device worker still has its GPU open", "error", err)
 		}
 	}
-	n.monitor.Close()
+	if !n.monitor.Close() {
+		return // The next round tries again, and drainNotices says why.
+	}
 	n.monitoring.Store(false)
 	n.config.Log.Info("the node is drained, and has let go of its GPUs")
 	n.reportSoon()
+}
+
+// drainNotices names the GPUs that keep a drained node from closing NVML. n.mu is held.
+func (n *Node) drainNotices() (notices []string) {
+	for _, gpu := range n.config.GPUs {
+		if n.drained && n.monitor.Hanging(gpu.UUID, hangingAfter) {
+			notices = append(notices, fmt.Sprintf("NVML hangs on GPU %d, so the node cannot let go of its GPUs; if that lasts, reboot the host", gpu.Index))
+		}
+	}
+	return notices
 }
 
 func (n *Node) evictWorkers(uuid string) error {
@@ -109,21 +135,39 @@ func (n *Node) evictWorkers(uuid string) error {
 	return n.workers[uuid].Evict(ctx)
 }
 
-// resumeMonitoring reports whether NVML is open.
+// resumeMonitoring opens NVML and reads the GPUs, if the node has let go of them. It reports whether NVML is open.
 func (n *Node) resumeMonitoring() bool {
-	if n.monitoring.Load() {
+	if n.monitoring.Load() && !n.released.Load() {
 		return true
 	}
-	if err := n.monitor.Open(); err != nil {
-		fault := inventory.Condition{Fault: err.Error() + "; if the driver has been replaced, reload the node with SIGHUP"}
+	err := n.monitor.Open()
+	if err == nil {
+		n.monitoring.Store(true)
+		n.readAgain(n.config.GPUs)
+	} else {
 		for _, gpu := range n.config.GPUs {
-			n.afterFault(gpu, fault, n.health.Observe(time.Now(), gpu.UUID, fault))
+			n.observe(gpu, inventory.Condition{Fault: err.Error() + "; if the driver has been replaced, reload the node with SIGHUP"})
 		}
-		return false
 	}
-	n.monitoring.Store(true)
-	n.readConditions(n.config.GPUs...)
-	return true
+	n.mu.Lock() // so that no report asks for attempts and shows the GPUs as they were
+	defer n.mu.Unlock()
+	if n.released.Swap(false) {
+		n.reportSoon()
+	}
+	return err == nil
+}
+
+// readAgain returns once each of some GPUs has been read, or else is out of service because NVML hangs on it.
+func (n *Node) readAgain(gpus []inventory.GPU) {
+	var readings sync.WaitGroup
+	for _, gpu := range gpus {
+		readings.Go(func() {
+			if n.monitor.Hanging(gpu.UUID, hangingAfter) || !returnsWithin(serviceTimeout, func() { n.readConditions(gpu) }) {
+				n.observe(gpu, inventory.Condition{Fault: nvmlHangs})
+			}
+		})
+	}
+	readings.Wait()
 }
 
 // testGPUs tests those that are due. They come back together, so that a job which takes all of a node's GPUs does not start with one.
@@ -150,16 +194,16 @@ func (n *Node) testGPUs() {
 			passed = append(passed, gpu.UUID)
 		}
 	}
-	probed := n.probe(n.ctx, passed) // CUDA may never have started before
+	asked := n.completeOffer(n.ctx, passed) // CUDA may never have started before
 	n.readXids()
-	n.readConditions(due...)
+	n.readAgain(due)
 
 	defer n.saveOutages()
 	n.mu.Lock() // so that no report shows only some of them
 	defer n.mu.Unlock()
 	for i, gpu := range due {
 		failure := ""
-		if err := cmp.Or(failures[i], probed); err != nil {
+		if err := cmp.Or(failures[i], asked); err != nil {
 			failure = wire.Headline(err.Error())
 		}
 		if n.health.EndTest(time.Now(), gpu.UUID, failure) {

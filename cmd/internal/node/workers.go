@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/node/outbox"
 	"github.com/muster-gpu/muster/cmd/internal/node/runner"
 	"github.com/muster-gpu/muster/cmd/internal/node/uptime"
@@ -40,15 +41,16 @@ func (n *Node) startWorkers() error {
 	env := n.environment().Worker()
 	for i := range n.offer.Devices {
 		device := &n.offer.Devices[i]
-		var usable func() []string
-		if device.Kind == job.GPU {
-			usable = n.usableGPUs
-		}
-		pool := worker.NewPool(worker.Config{
+		config := worker.Config{
 			Device: deviceKey(device), Budget: device.MemoryBudget,
 			Sign: func(text string) string { return n.config.Token.MAC("snapshot", text) },
-			Env:  env, Blobs: n.blobs, Log: n.config.Log, Changed: n.reportSoon, Usable: usable,
-		})
+			Env:  env, Blobs: n.blobs, Log: n.config.Log, Changed: n.reportSoon,
+		}
+		if gpu, isGPU := n.findGPU(deviceKey(device)); isGPU {
+			config.Usable = n.usableGPUs
+			config.Failed = func(cause string) { n.failGPU(gpu, inventory.Condition{Fault: wire.Headline(cause)}) }
+		}
+		pool := worker.NewPool(config)
 		n.workers[deviceKey(device)] = pool
 		n.onClose(pool.Close)
 	}

@@ -147,7 +147,7 @@ func nodesFor(spec *job.Spec) ([]node.Config, error) {
 			Memory:  node.Amount{Percent: node.DefaultMemoryPercent / float64(len(configs)), Bytes: spec.Memory},
 			Streams: max(node.DefaultStreams, spec.Streams, ranks),
 			GPUs:    allotted.gpus, GPUMemory: allotted.budget(),
-			NoProbe: spec.SMs == 0, Ephemeral: true, SharedAccount: true, SharedHost: host,
+			NoCUDA: spec.SMs == 0, Ephemeral: true, SharedAccount: true, SharedHost: host,
 		}
 	}
 	return configs, nil

@@ -24,7 +24,7 @@ const (
 	shutDownCause = "its node was shut down"
 )
 
-// GossipStatus is what gossip says of a boot, which is one run of a daemon from its start to its exit.
+// GossipStatus is what gossip says of a boot. A node keeps its boot through a crash or a reload of its daemon.
 type GossipStatus uint8
 
 // A boot that gossip does not list, or believes dead, is Unheard.
@@ -45,6 +45,8 @@ type nodeState struct {
 	quiet    bool      // for quietAfter
 	leaving  bool
 	cleaning bool // it still runs attempts that we have given up on
+	// gpusUnread says that what it reports of its GPUs dates from before it was drained.
+	gpusUnread bool
 
 	confirmed []wire.Fence // as in its latest report
 	stuck     []job.Grant
@@ -65,7 +67,7 @@ type rival struct {
 
 func (n *nodeState) name() string  { return n.Node.Node.Name }
 func (n *nodeState) present() bool { return n.Node.Node.State == job.NodeReady }
-func (n *nodeState) paused() bool  { return !n.reported || n.quiet || n.cleaning }
+func (n *nodeState) paused() bool  { return !n.reported || n.quiet || n.cleaning || n.gpusUnread }
 
 // isDown reports whether the node is known to run nothing: it said so as it left, or an administrator has.
 func (n *nodeState) isDown() bool { return n.Down || n.Node.Node.State == job.NodeLeft }
@@ -99,7 +101,7 @@ func (c *Core) Report(now time.Time, report *wire.Report) {
 	}
 	wasPaused, wasLeaving := n.paused(), n.leaving
 	n.heard, n.seq, n.reported, n.quiet, n.leaving = now, report.Seq, true, false, report.Leaving
-	n.loads, n.confirmed, n.Down = report.Loads, report.Confirmed, false
+	n.loads, n.confirmed, n.gpusUnread, n.Down = report.Loads, report.Confirmed, report.GPUsUnread, false
 	if !reflect.DeepEqual(n.stuck, report.Stuck) {
 		n.stuck, c.pending.reschedule = report.Stuck, true
 	}

@@ -12,6 +12,7 @@ package health
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -50,6 +51,8 @@ type gpu struct {
 type State struct {
 	// Unhealthy says why it is out of service, or is empty. Cause is the first part of that, and says what happened.
 	Unhealthy, Cause string
+	// Showing is the fault that the last reading found, if any.
+	Showing string
 	// Faults counts the times that it has gone out of service.
 	Faults    int
 	Exclusive bool
@@ -71,14 +74,14 @@ func (b *Board) with(uuid string, change func(*gpu)) {
 // State returns that of one GPU.
 func (b *Board) State(uuid string) (state State) {
 	b.with(uuid, func(g *gpu) {
-		state = State{Unhealthy: g.cause, Cause: g.cause, Faults: g.faults, Exclusive: g.showing.Exclusive}
+		state = State{Unhealthy: g.cause, Cause: g.cause, Showing: g.showing.Fault, Faults: g.faults, Exclusive: g.showing.Exclusive}
 		switch {
 		case g.cause == "":
 		case g.showing.Fault != "" && g.showing.Fault != g.cause:
 			state.Unhealthy += "; " + g.showing.Fault
 		case len(g.strikes) >= maxStrikes:
 			state.Unhealthy += fmt.Sprintf("; after %d faults in a day it is not tested again until its node is drained and undrained", maxStrikes)
-		case g.failure != "" && g.failure != g.cause:
+		case !strings.HasSuffix(g.cause, g.failure):
 			state.Unhealthy += "; it failed its test: " + g.failure
 		}
 	})
@@ -141,4 +144,40 @@ func (b *Board) EndTest(now time.Time, uuid, failure string) (back bool) {
 // Forgive has a GPU that is out of service tested at once, since someone may have mended it.
 func (b *Board) Forgive(uuid string) {
 	b.with(uuid, func(g *gpu) { g.strikes, g.tests, g.nextTest = nil, 0, time.Time{} })
+}
+
+// Saved is what one daemon hands on to the next, by UUID. It is stored, so its keys cannot change.
+type Saved struct {
+	Causes  map[string]string      `json:"causes"` // of the GPUs that are out of service
+	Fatal   map[string]bool        `json:"fatal"`  // those whose present fault is among their strikes
+	Strikes map[string][]time.Time `json:"strikes"`
+}
+
+// Save covers every GPU that the board has heard of, also from Restore.
+func (b *Board) Save() Saved {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	saved := Saved{map[string]string{}, map[string]bool{}, map[string][]time.Time{}}
+	for uuid, g := range b.gpus {
+		if g.cause != "" {
+			saved.Causes[uuid], saved.Fatal[uuid] = g.cause, g.fatal
+		}
+		if len(g.strikes) > 0 {
+			saved.Strikes[uuid] = slices.Clone(g.strikes)
+		}
+	}
+	return saved
+}
+
+// Restore puts what was saved on a new board.
+func (b *Board) Restore(now time.Time, saved Saved) {
+	for uuid, cause := range saved.Causes {
+		b.with(uuid, func(g *gpu) {
+			g.fail(now, inventory.Condition{Fault: cause})
+			g.fatal = saved.Fatal[uuid]
+		})
+	}
+	for uuid, strikes := range saved.Strikes {
+		b.with(uuid, func(g *gpu) { g.strikes = strikes })
+	}
 }

@@ -36,6 +36,8 @@ type Config struct {
 	Changed func() // says that State has changed
 	// Usable, if it is set, lists the GPUs that a worker may open just now. It must not call the Keeper.
 	Usable func() []string
+	// Failed, if it is set, hears each time that the device is found unhealthy, and before any rank does. It must not call the Keeper.
+	Failed func(cause string)
 }
 
 // Task is the part of a job's attempt that runs on one device.
@@ -225,7 +227,7 @@ func (k *Keeper) awaitChange(ctx context.Context) error {
 	}
 }
 
-// wake and setState are called with k.mu held.
+// wake, setState and markUnhealthy are called with k.mu held.
 func (k *Keeper) wake() {
 	close(k.changed)
 	k.changed = make(chan struct{})
@@ -236,6 +238,13 @@ func (k *Keeper) setState(state State) {
 		k.state = state
 		k.background.Go(k.config.Changed)
 	}
+}
+
+func (k *Keeper) markUnhealthy(cause string) {
+	if k.config.Failed != nil {
+		k.config.Failed(cause)
+	}
+	k.setState(State{k.state.Generation, cause})
 }
 
 // Evict ends an idle worker, so that a job can have its memory, and waits until it has gone.
@@ -295,7 +304,7 @@ func (k *Keeper) endAndWait(w *process, why ending) (gone bool) {
 		return true
 	}
 	k.mu.Lock()
-	k.setState(State{k.state.Generation, fmt.Sprintf("its worker, pid %d, is still there %v after SIGKILL", w.pid(), killTimeout)})
+	k.markUnhealthy(fmt.Sprintf("its worker, pid %d, is still there %v after SIGKILL", w.pid(), killTimeout))
 	runs := w.list()
 	k.mu.Unlock()
 	w.abandon(runs)

@@ -74,7 +74,7 @@ func (k *Keeper) spawn(env []string) error {
 		return fmt.Errorf("%w, %s; is muster's program executable by everyone? %w", errAccount, k.account.Name, err)
 	} else if err != nil {
 		err = fmt.Errorf("start the worker of %s: %w", k.config.Device, err)
-		k.setState(State{k.state.Generation, err.Error()})
+		k.markUnhealthy(err.Error())
 		k.startLater(env)
 		return err
 	}
@@ -279,7 +279,7 @@ func (k *Keeper) reap(w *process) {
 	k.worker = nil
 	k.stopTimer()
 	if why.unhealthy {
-		k.setState(State{k.state.Generation, why.cause})
+		k.markUnhealthy(why.cause)
 	}
 	// A user's next worker waits for their next job, since only a job has room for it in the budget.
 	if why.failed() && k.account == nil || k.state.Unhealthy != "" {

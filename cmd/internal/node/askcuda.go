@@ -18,9 +18,9 @@ import (
 
 // Only CUDA knows how a GPU's SMs can be split, and whether it works. Short-lived children ask it, so that the node stays free of the driver.
 const (
-	probeProcess    = "muster-probe"
+	askCUDAProcess  = "muster-ask-cuda"
 	selfTestProcess = "muster-self-test"
-	probeTimeout    = time.Minute
+	childTimeout    = time.Minute
 )
 
 type findings struct {
@@ -28,7 +28,7 @@ type findings struct {
 	NCCL int
 }
 
-func probeMain() error {
+func askCUDAMain() error {
 	gpus, err := cuda.GPUs()
 	if err != nil {
 		return err
@@ -39,7 +39,7 @@ func probeMain() error {
 
 // runChild returns what one of those children writes. It does not wait past the timeout, since one that is stuck in the driver cannot be killed.
 func runChild(ctx context.Context, env []string, args ...string) ([]byte, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, probeTimeout, fmt.Errorf("no answer within %v", probeTimeout))
+	ctx, cancel := context.WithTimeoutCause(ctx, childTimeout, fmt.Errorf("no answer within %v", childTimeout))
 	defer cancel()
 	var output, complaint bytes.Buffer
 	child := exec.CommandContext(ctx, "/proc/self/exe")
@@ -58,7 +58,7 @@ func runChild(ctx context.Context, env []string, args ...string) ([]byte, error)
 }
 
 func askCUDA(ctx context.Context, env []string) (*findings, error) {
-	output, err := runChild(ctx, env, probeProcess)
+	output, err := runChild(ctx, env, askCUDAProcess)
 	if err != nil {
 		return nil, err
 	}
@@ -88,9 +88,9 @@ func withFabricAdvice(err error) error {
 	return err
 }
 
-// probe adds the SM groups of some GPUs, and NCCL's version, to the offer.
-func (n *Node) probe(ctx context.Context, uuids []string) error {
-	if n.config.NoProbe || len(uuids) == 0 {
+// completeOffer adds the SM groups of some GPUs, and NCCL's version, to the offer.
+func (n *Node) completeOffer(ctx context.Context, uuids []string) error {
+	if n.config.NoCUDA || len(uuids) == 0 {
 		return nil
 	}
 	found, err := askCUDA(ctx, append(n.environment().Worker(), worker.Showing(uuids)))
