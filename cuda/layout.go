@@ -19,6 +19,8 @@ type Layout struct {
 	Size int
 	// Align is the multiple of bytes at which a value must lie, or 0 if that is not known.
 	Align int
+	// RowSize is the bytes of one row if the values lie in rows, as in a variable float m[4][3] or behind a pointer float p[][3], and else 0.
+	RowSize int
 	// Fields lists the numbers in the order of their declaration, with nested structs and arrays
 	// flattened. It is nil if the type is not known, as in PTX, or is not a plain struct of at most 1,024
 	// numbers: one with a pointer, a union, a bit-field, a volatile or empty member, a constructor, a destructor or an operator=.
@@ -38,7 +40,7 @@ type Field struct {
 }
 
 func newLayout(l compile.Layout) Layout {
-	layout := Layout{Size: l.Size, Align: l.Align, Pointer: l.Pointer, Void: l.Void}
+	layout := Layout{Size: l.Size, Align: l.Align, RowSize: l.RowSize, Pointer: l.Pointer, Void: l.Void}
 	for _, f := range l.Fields {
 		field := Field{Offset: f.Offset, Size: f.Code.Size(), code: f.Code}
 		if f.Code == compile.Bool {

@@ -20,8 +20,6 @@ type Variable struct {
 	Name string
 	// Size is the bytes of the whole variable.
 	Size int
-	// RowSize is the bytes of one row if the variable is an array of arrays and its Layout is known, and else 0.
-	RowSize int
 	// Type is set if the variable holds only numbers of one type, with no padding.
 	Type dtype.Type
 	// Layout is that of one element, if the variable is an array. It is not
@@ -35,7 +33,7 @@ type Variable struct {
 }
 
 func newVariable(v driver.Variable) Variable {
-	variable := Variable{Name: v.Name, Size: v.Size, RowSize: v.RowSize, Layout: newLayout(v.Layout), Pointer: v.Layout.Pointer, Const: v.Const}
+	variable := Variable{Name: v.Name, Size: v.Size, Layout: newLayout(v.Layout), Pointer: v.Layout.Pointer, Const: v.Const}
 	fields := variable.Layout.Fields
 	for _, f := range fields {
 		if f.Type != fields[0].Type || f.Size*len(fields) != v.Layout.Size {

@@ -10,6 +10,7 @@ import (
 // Layout says where the numbers of a value lie.
 type Layout struct {
 	Size, Align int
+	RowSize     int // the bytes of a row, if the values lie in an array of arrays
 	// Fields lists the numbers in the order of their declaration. It is nil unless the type holds nothing else.
 	Fields  []Field
 	Pointer bool // the type is itself a pointer
@@ -48,7 +49,6 @@ type record struct {
 	Layout
 	constant bool
 	class    bool // it is a struct or a union, and no vector
-	rowSize  int  // of an array of arrays
 }
 
 // readLayouts decodes a table of layout.h.
@@ -64,7 +64,7 @@ func readLayouts(table []byte) []record {
 		if void {
 			size, align = 0, 0
 		}
-		r := record{Layout{Size: size, Align: align, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0, lanes == 0 && flags&pointer == 0, rowSize}
+		r := record{Layout{Size: size, Align: align, RowSize: rowSize, Pointer: flags&pointer != 0, Void: void}, flags&constant != 0, lanes == 0 && flags&pointer == 0}
 		for offset := 0; lanes.Size() > 0 && offset < size; offset += lanes.Size() {
 			r.Fields = append(r.Fields, Field{offset, lanes})
 		}

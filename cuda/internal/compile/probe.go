@@ -82,7 +82,7 @@ func (image *Image) describe(source Source, tables map[string][]byte) error {
 			if records[0].constant && !records[0].class {
 				continue
 			}
-			v.Layout, v.Const, v.RowSize = records[0].Layout, records[0].constant, records[0].rowSize
+			v.Layout, v.Const = records[0].Layout, records[0].constant
 		}
 		changeable = append(changeable, v)
 	}

@@ -128,7 +128,7 @@ func TestVariablesAndLayouts(t *testing.T) {
 		for _, v := range image.Variables {
 			got += fmt.Sprintln(";", v.Name, v.Size, v.Layout.Fields, v.Layout.Pointer)
 		}
-		const want = `[{64 32 [{0 1} {32 3} {36 3} {40 15} {42 7}] false false} {12 4 [{0 4} {4 4} {8 4}] false false} {4 4 [{0 9}] false false} {0 0 [] false true} {0 0 [] false true} {8 8 [] true false} {2 2 [{0 13}] false false} {0 0 [] false true}]; Secret::f()::n 4 [] false
+		const want = `[{64 32 0 [{0 1} {32 3} {36 3} {40 15} {42 7}] false false} {12 4 0 [{0 4} {4 4} {8 4}] false false} {4 4 0 [{0 9}] false false} {0 0 0 [] false true} {0 0 0 [] false true} {8 8 0 [] true false} {2 2 6 [{0 13}] false false} {0 0 0 [] false true}]; Secret::f()::n 4 [] false
 ; address 8 [] true
 ; each<short> 2 [{0 13}] false
 ; n::pair 24 [{0 9} {4 9}] false

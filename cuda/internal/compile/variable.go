@@ -10,13 +10,12 @@ import (
 
 // Variable describes a __device__, __constant__ or __managed__ variable that can change.
 type Variable struct {
-	Name    string // as in the source, such as "ns::table" or "k(int*)::calls"
-	Symbol  string // as the loader knows it
-	Size    int
-	RowSize int    // the bytes of v[0], if it is an array of arrays
-	Layout  Layout // of one element
-	Const   bool   // it is a const struct, of which only a mutable member can change
-	Offset  int64  // in a library for this host, from anchorSymbol
+	Name   string // as in the source, such as "ns::table" or "k(int*)::calls"
+	Symbol string // as the loader knows it
+	Size   int
+	Layout Layout // of one element
+	Const  bool   // it is a const struct, of which only a mutable member can change
+	Offset int64  // in a library for this host, from anchorSymbol
 }
 
 var (

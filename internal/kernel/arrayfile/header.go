@@ -35,15 +35,15 @@ func (d dialect) findData(sample []record, options Options) (int, error) {
 	}
 	first, below := sample[top], sample[top+1:]
 	commented := top > 0 && sample[top-1].comment() && sample[top-1].width == d.width // as NumPy writes a header
-	belowComment := slices.ContainsFunc(sample[:top], record.comment)
 	switch {
 	case first.width != d.width:
 		return 0, fmt.Errorf("line %d, which starts with %s, does not fill the table's %d columns; set delimiter if the table has another number of them, add header: false if the line is data, or else %s",
 			first.line, quote(first.start()), d.width, d.linesAdvice(below))
 	case commented && sample[top-1].hasNameFrom(options.Columns):
 		return top, nil
-	case options.Header != nil && (commented && slices.ContainsFunc(first.cells, numeric) || belowComment && first.allValues()):
-		return 0, fmt.Errorf("the header may be line %d or the comment above it; %s", first.line, d.linesAdvice(sample[top:]))
+	case options.Header != nil && slices.ContainsFunc(sample[:top], record.comment) && slices.ContainsFunc(first.cells, numeric):
+		return 0, fmt.Errorf("the header may be line %d or the comment above it; add lines: %[1]d- if %s is data, or lines: %d- if it holds names",
+			first.line, quote(first.start()), first.line+1)
 	case options.Header != nil:
 		return top + 1, nil
 	case slices.ContainsFunc(first.cells[:first.width], isNotNumber) || first.isNumberedNames(below):
@@ -96,11 +96,6 @@ func (r record) isNumberedNames(below []record) bool {
 	}
 	counts := r.cells[0] == "0" && r.cells[r.width-1] == strconv.Itoa(r.width-1) && whole(r) && r.rises()
 	return len(below) > 0 && (counts || unique(years) || r.rises() && unique(whole) || r.width >= shortestScale && unique(record.rises))
-}
-
-// allValues reports whether each cell is a number or the mark of a missing one.
-func (r record) allValues() bool {
-	return !slices.ContainsFunc(r.cells[:r.width], func(cell string) bool { return !isValue(cell) })
 }
 
 // rises reports whether each cell is a number above the one before it.

@@ -34,6 +34,8 @@ type Private struct {
 	Name    string      `json:"name"`
 	Rank    int         `json:"rank"`
 	Content Content     `json:"content"`
+	// Partial is for a RankBound array that no collective has combined yet. It names the step that put a rank's own part in it.
+	Partial string `json:"partial,omitempty"`
 }
 
 // PrivateKind says what a Private holds.

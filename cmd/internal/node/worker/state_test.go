@@ -62,6 +62,14 @@ func TestRanksMustAgreeOnWholeArrays(t *testing.T) {
 		start(oneFloat, afterBurnIn, "t: t.csv").fail("t holds only")
 		start(oneFloat, afterBurnIn+", {allreduce: t}", "t: t.csv, unit: unit.csv").expect(map[string]string{"t.csv": "36000\n"})
 
+		derived := strings.Replace(afterBurnIn, "t]}]}", "t]}, {kernel: affine, threads: 1, args: [u, t, 2, 0]}]}", 1)
+		start(oneFloat+", u: {shape: 1, dtype: float32}", derived, "u: u.csv").fail("u holds only")
+
+		beforeLoop := r.writeState(oneFloat, addUp+", {repeat: 2, checkpoint_every: 1, steps: [{zero: x}]}", "t: t.csv")
+		first := r.start(beforeLoop, shape{ranks: 3})
+		first.fail("t holds only")
+		r.start(beforeLoop, shape{ranks: 3, checkpoint: first.checkpoints[0]}).fail("t holds only")
+
 		start("t: {shape: 2000000, dtype: float32}", addUp, "t: t.npy").fail("t holds only")
 		const viaSymbol = ", {symbols: {weights: t}}, {kernel: unpack, threads: 1, args: [out, [0, 0, 0, 0, 0], [0, 0, 0], null]}"
 		start(oneFloat+", out: {shape: 3, dtype: float64}", addUp+viaSymbol, "out: out.csv").fail("out holds only")
@@ -130,10 +138,15 @@ func TestStateThatIsTiedToTheRanksIsNotResumedOnOthers(t *testing.T) {
 	const (
 		source = `__global__ void add(float *x, int rows, int offset, const float *w) { if (threadIdx.x < rows) x[threadIdx.x] += (offset + threadIdx.x) * *w; }
 __global__ void set(float *w, float value) { *w = value; }
+__global__ void list(int *at, int rows) { if (threadIdx.x < rows) at[threadIdx.x] = threadIdx.x; }
+__global__ void bump(float *x, const int *at, int rows) { if (threadIdx.x < rows) x[at[threadIdx.x]] += 1; }
+__global__ void walls(float *x, int rows, int offset) { if (offset == 0) x[-2] = 7; if (offset + rows == 36) x[rows + 1] = 9; }
+__global__ void sides(const float *h, float *x, int rows) { if (threadIdx.x < rows) x[threadIdx.x] += h[int(threadIdx.x) - 2] + h[threadIdx.x + 2]; }
 const __device__ float unchanging = 2;
 `
-		variable = "__device__ int first; __global__ void note(int offset) { first = offset; }"
-		loop     = "{repeat: 2, checkpoint_every: 1, steps: [{kernel: add, threads: x.rows, args: [x, x.rows, x.offset, w]}]}"
+		variable  = "__device__ int first; __global__ void note(int offset) { first = offset; }"
+		withWalls = "{kernel: sides, threads: x.rows, args: [h, x, x.rows]}, {exchange: h}, {kernel: walls, threads: 1, args: [h, h.rows, h.offset]}, "
+		loop      = "{repeat: 2, checkpoint_every: 1, steps: [{kernel: add, threads: x.rows, args: [x, x.rows, x.offset, w]}]}"
 	)
 	onEachDevice(t, 1, func(r *rig) {
 		for _, c := range []struct {
@@ -143,12 +156,15 @@ const __device__ float unchanging = 2;
 		}{
 			{"", loop, 3, ""},
 			{"", "{kernel: set, threads: 1, args: [w, 6 / size]}, " + loop, 3, "since it uses size"},
+			{"", strings.Replace(loop, "steps: [", "steps: ["+withWalls, 1), 3, ""},
+			{"", "{kernel: list, threads: x.rows, args: [at, x.rows]}, " + strings.Replace(loop, "steps: [", "steps: [{kernel: bump, threads: x.rows, args: [x, at, x.rows]}, ", 1), 3, "the integers of at"},
 			{"", "{allreduce: w}, " + loop, 3, "had its own w"},
 			{"", "{kernel: add, threads: x.rows, args: [x, x.rows, x.offset, w]}, {alltoall: x}, " + loop + ", {alltoall: x}", 3, "since it uses alltoall"},
 			{variable, "{symbols: {first: x.offset}}, " + loop, 1, "the variable first of k.cu, which is not const"},
 			{variable, "{kernel: note, threads: 1, args: [x.offset]}, " + loop, 1, "the variable first of k.cu, which is not const"},
 		} {
-			const text = "kernels: k.cu\ndevice: cpu\narrays: {x: {shape: 36, dtype: float32, shard: true}, w: {shape: 1, dtype: float32, fill: 1}}\nsteps: [%s]\noutputs: {x: x.csv}"
+			const text = "kernels: k.cu\ndevice: cpu\narrays: {x: {shape: 36, dtype: float32, shard: true}, w: {shape: 1, dtype: float32, fill: 1},\n" +
+				"  h: {shape: 36, dtype: float32, shard: true, halo: 2}, at: {shape: 36, dtype: int32, shard: true}}\nsteps: [%s]\noutputs: {x: x.csv}"
 			path := r.write(fmt.Sprintf(text, c.steps), "k.cu", source+c.more)
 			checkpoint := r.start(path, shape{ranks: c.from}).expect(nil).checkpoints[0]
 			resumed := r.start(path, shape{ranks: 2, checkpoint: checkpoint}).expect(r.start(path, shape{ranks: 2}).succeed())
@@ -191,6 +207,9 @@ __global__ void any(const void *in, float *out) { *out = ((const float *)in)[1];
 __global__ void fromSymbol(float *out) { *out = built[1].y; }
 __constant__ short shorts[12];
 __constant__ float square[6][6], narrow[6][3];
+struct Matrix { float m[4][3]; };
+__global__ void corner(const Matrix *in, float *out) { *out = in->m[3][2]; }
+__global__ void byRows(const float in[][3], float *out) { *out = in[1][1]; }
 __global__ void fromNarrow(float *out) { *out = narrow[1][1]; }
 template <class T> __global__ void second(const T *in, float *out) { *out = in[1].y; }
 __global__ void first(const short *in, float *out) { *out = *in; }`
@@ -215,7 +234,10 @@ __global__ void first(const short *in, float *out) { *out = *in; }`
 		start("shape: 2, fill: 1, dtype: uint8", launch("first")).expect(map[string]string{"out.csv": "257\n"})
 		start(table+"float32", spell("second<float4>", "float32")).expect(map[string]string{"out.csv": "6\n"})
 		start(table+"float32", "{kernel: fromNarrow, threads: 1, args: [out], symbols: {narrow: in}}").expect(map[string]string{"out.csv": "5\n"})
+		start(table+"float32", launch("corner")).expect(map[string]string{"out.csv": "3\n"})
+		start(table+"float32", launch("byRows")).expect(map[string]string{"out.csv": "5\n"})
 
+		start("shape: [3, 4], dtype: float32", launch("byRows")).fail("in elements of 12 bytes")
 		start(table+"float32", launch("second<float4>")).fail("a row of in has 3 numbers in 12 bytes, but the kernel reads it in elements of 16 bytes")
 		start("shape: [3, 4], dtype: float32", spell("second<Built>", "float32")).fail("a row of in has 4 numbers")
 		start(table+"float32", "{symbols: {square: in}}").fail("a row of in has 12 bytes, but one of the variable has 24")

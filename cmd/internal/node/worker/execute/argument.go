@@ -69,7 +69,7 @@ func (p parameter) matchArray(a *plan.Array, spelled dtype.Type) error {
 	if err := element.check(a, spelled); err != nil {
 		return err
 	}
-	return checkUncut(a, int64(p.pointee.Size))
+	return checkUncut(a, element.stride())
 }
 
 // checkUncut refuses an array that would end, or be split, in the middle of a vector or a struct of the given size.

@@ -14,11 +14,7 @@ import (
 	"github.com/muster-gpu/muster/internal/blob"
 	"github.com/muster-gpu/muster/internal/kernel/arrayfile"
 	"github.com/muster-gpu/muster/internal/kernel/plan"
-	"github.com/muster-gpu/muster/job"
 )
-
-// A resume gives every rank exactly the state that it had: its rows, its halos, its copy of each whole array, and its
-// variables. Another number of ranks can take over only state that belongs to no rank in particular. Otherwise they start over.
 
 var haloKinds = [2]plan.PrivateKind{plan.HaloBefore, plan.HaloAfter}
 
@@ -123,8 +119,8 @@ func (r *runner) storeArray(ctx context.Context, own *plan.Snapshot, a *array, d
 	}
 	part, err := r.storePart(ctx, r.Store, a)
 	own.Parts = append(own.Parts, part)
-	if !a.Shard && (a.PerRank || a.rankBound) {
-		own.Private = append(own.Private, plan.Private{Kind: plan.RankBound, Name: a.Name})
+	if !a.Shard && (a.PerRank || a.rankBound || a.partial != "") {
+		own.Private = append(own.Private, plan.Private{Kind: plan.RankBound, Name: a.Name, Partial: a.partial})
 	}
 	for side := 0; side < len(a.halos) && a.hasHalos() && err == nil; side++ {
 		err = r.storePrivate(ctx, own, haloKinds[side], a.Name, a.halos[side])
@@ -183,87 +179,6 @@ func (r *runner) commit(ctx context.Context, own blob.Digest) error {
 	digest, err := snapshot.Store(ctx, r.Store)
 	if err == nil {
 		r.Checkpointed(digest)
-	}
-	return err
-}
-
-// findCheckpoint returns the checkpoint to resume from, which is empty to start from the beginning.
-func (r *runner) findCheckpoint(ctx context.Context) (*plan.Snapshot, error) {
-	checkpoint, err := plan.LoadSnapshot(ctx, r.Store, r.Resume)
-	if err != nil || checkpoint.Resume == nil {
-		return checkpoint, err
-	}
-	if obstacle := r.obstacleTo(checkpoint); obstacle != "" {
-		r.announce(job.NoteStartedOver, "starting from the beginning: "+obstacle)
-		return &plan.Snapshot{}, nil
-	}
-	if r.rank == 0 {
-		r.notes = checkpoint.Notes
-		fmt.Fprintf(r.Log, "resuming from the checkpoint before iteration %d\n", checkpoint.Resume[len(checkpoint.Resume)-1].Iteration)
-	}
-	return checkpoint, nil
-}
-
-// obstacleTo says why the job cannot resume from a checkpoint, or returns "". Every rank finds the same.
-func (r *runner) obstacleTo(checkpoint *plan.Snapshot) string {
-	if checkpoint.Ranks == 0 {
-		return "the checkpoint is from an older Muster, which did not keep each rank's own state"
-	}
-	for _, part := range checkpoint.Parts {
-		i := slices.IndexFunc(r.layout.Arrays, func(a *plan.Array) bool { return a.Name == part.Array })
-		if i < 0 || r.layout.Arrays[i].Type != part.Header.Type || !slices.Equal(r.layout.Arrays[i].Shape, part.Header.Shape) {
-			return fmt.Sprintf("%s no longer has its checkpoint's shape, %v", part.Array, part.Header.Shape)
-		}
-	}
-	for _, private := range checkpoint.Private {
-		known := slices.ContainsFunc(r.variables, func(v *variable) bool { return v.name == private.Name && v.memory.Size() == private.Content.Size })
-		switch {
-		case private.Kind == plan.Address:
-			return fmt.Sprintf("the variable %s may hold an address, which a checkpoint cannot keep", private.Name)
-		case private.Kind == plan.Variable && !known:
-			return fmt.Sprintf("the kernels, as compiled here, lack the checkpoint's variable %s", private.Name)
-		case checkpoint.Ranks != r.layout.Size && !slices.Contains(haloKinds[:], private.Kind):
-			return fmt.Sprintf("each of the checkpoint's %d ranks had its own %s, and the job now has %d", checkpoint.Ranks, private.Name, r.layout.Size)
-		}
-	}
-	if tie := r.tieToRanks(); tie != "" && checkpoint.Ranks != r.layout.Size {
-		return fmt.Sprintf("the checkpoint is of %d ranks, the job now has %d, and its state may depend on that, since it %s", checkpoint.Ranks, r.layout.Size, tie)
-	}
-	return ""
-}
-
-// tieToRanks says how state that looks the same on all ranks may still hold only for that number of them, or returns "".
-func (r *runner) tieToRanks() string {
-	if r.layout.TiedToRanks != "" {
-		return "uses " + r.layout.TiedToRanks
-	}
-	// A variable that seems unchanged may have been set to its first value, as to the offset 0 of a single rank.
-	for _, v := range r.variables {
-		if !v.constant {
-			return fmt.Sprintf("has the variable %s, which is not const", v.name)
-		}
-	}
-	return ""
-}
-
-// restorePrivate gives the rank its own state, once the arrays have what all ranks had in common.
-func (r *runner) restorePrivate(ctx context.Context, checkpoint *plan.Snapshot) (err error) {
-	if checkpoint.Ranks != r.layout.Size {
-		return nil
-	}
-	restore := func(kind plan.PrivateKind, name string, memory cuda.Array) {
-		if private := checkpoint.Find(kind, name, r.rank); private != nil && err == nil {
-			err = r.write(ctx, over(memory), private.Content.Open(ctx, r.Store), 0, memory.Size())
-		}
-	}
-	for _, a := range r.arraysWhere(func(a *array) bool { return a.written }) {
-		restore(plan.WholeCopy, a.Name, a.memory)
-		for side, halo := range a.halos {
-			restore(haloKinds[side], a.Name, halo)
-		}
-	}
-	for _, v := range r.variables {
-		restore(plan.Variable, v.name, v.memory)
 	}
 	return err
 }

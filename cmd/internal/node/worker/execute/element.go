@@ -32,20 +32,27 @@ func (e elementType) check(a *plan.Array, spelled dtype.Type) error {
 	return nil
 }
 
+// stride returns the bytes from one element that the kernel indexes to the next.
+func (e elementType) stride() int64 { return int64(cmp.Or(e.RowSize, e.Size)) }
+
 // checkRows refuses rows that do not hold whole vectors or structs, as three columns do not for a float4.
 // A kernel may also load vectors straight across the rows, but then the job must have spelled the array's type.
 func (e elementType) checkRows(a *plan.Array, spelled bool) error {
-	if a.Shape.Cols() == 1 || e.Size == 0 || a.RowBytes()%int64(e.Size) == 0 {
+	size := e.stride()
+	if a.Shape.Cols() == 1 || size == 0 || a.RowBytes()%size == 0 || !a.Shard && a.Bytes() == size {
 		return nil
 	}
 	advice := "give it columns to match"
-	if !e.hidden && !e.mixed() {
-		if spelled {
-			return nil
-		}
+	switch {
+	case a.Bytes() < size:
+	case e.hidden || e.mixed():
+		advice += fmt.Sprintf(", or, if the kernel reads across the rows, shape: [%d]", a.Shape.Len())
+	case spelled:
+		return nil
+	default:
 		advice += fmt.Sprintf(", or, if the kernel reads across the rows, write {%v: %s} in place of %[2]s", a.Type, a.Name)
 	}
-	return fmt.Errorf("a row of %s has %d numbers in %d bytes, but the kernel reads it in elements of %d bytes; %s", a.Name, a.Shape.Cols(), a.RowBytes(), e.Size, advice)
+	return fmt.Errorf("a row of %s has %d numbers in %d bytes, but the kernel reads it in elements of %d bytes; %s", a.Name, a.Shape.Cols(), a.RowBytes(), size, advice)
 }
 
 // mixed reports whether the fields are of several types.

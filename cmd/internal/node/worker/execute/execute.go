@@ -4,6 +4,7 @@
 // launch.go, move.go) and stores the outputs (save.go). All kernels and collectives go to one stream, so their order is always
 // the job file's. Two more streams only copy the chunks of shards that do not fit on the device (streamed.go), and one
 // carries halos while kernels run (halo.go). A whole array is not used as a result unless the ranks agree on it (agree.go).
+// A loop can store the state (checkpoint.go) for a later attempt (resume.go).
 package execute
 
 import (
@@ -58,7 +59,7 @@ type runner struct {
 	variables []*variable // if the job takes checkpoints
 	notes     []job.Note
 
-	partialSymbols map[string]*step // the variables that were set from an array with a partial origin
+	partialSymbols map[string]string // the variables that were set from an array with a partial origin
 
 	main, up, down *cuda.Stream     // up and down carry chunks, and are main if no more streams are free
 	side           *cuda.Stream     // carries halos, and is main if no more streams are free
@@ -71,7 +72,7 @@ type runner struct {
 
 // Run runs the rank.
 func Run(ctx context.Context, config Config) (Report, error) {
-	r := &runner{Config: config, rank: config.Comm.Rank(), arrays: map[*plan.Array]*array{}, partialSymbols: map[string]*step{}}
+	r := &runner{Config: config, rank: config.Comm.Rank(), arrays: map[*plan.Array]*array{}, partialSymbols: map[string]string{}}
 	defer func() {
 		for _, closer := range r.closers {
 			closer.Close()
@@ -133,7 +134,7 @@ func (r *runner) run(ctx context.Context) (_ blob.Digest, err error) {
 	if err := cmp.Or(checkExchanged(kernels, r.layout), r.findVariables(ctx, kernels)); err != nil {
 		return "", err
 	}
-	checkpoint, err := r.findCheckpoint(ctx)
+	checkpoint, err := r.findCheckpoint(ctx, steps)
 	if err != nil {
 		return "", err
 	}

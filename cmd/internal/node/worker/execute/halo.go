@@ -137,6 +137,11 @@ func (r *runner) placeHalos(arrays []*array) error {
 	return nil
 }
 
+// beyondEnds returns the rows before the whole array and those after it, as far as halos reach.
+func (a *array) beyondEnds() [2]plan.Span {
+	return [2]plan.Span{{Offset: -a.Halo, Rows: a.Halo}, {Offset: a.Shape.Rows(), Rows: a.Halo}}
+}
+
 // fillEnds fills the rows of the halos that lie beyond the array's ends.
 func (r *runner) fillEnds(a *array) error {
 	if !a.hasHalos() {
@@ -146,9 +151,8 @@ func (r *runner) fillEnds(a *array) error {
 	if err != nil {
 		return err
 	}
-	beyond := [2]plan.Span{{Offset: -a.Halo, Rows: a.Halo}, {Offset: a.Shape.Rows(), Rows: a.Halo}}
 	for side, halo := range r.layout.Halos(a.Array, r.rank) {
-		outside := halo.Overlap(beyond[side])
+		outside := halo.Overlap(a.beyondEnds()[side])
 		if outside.Rows == 0 {
 			continue
 		}

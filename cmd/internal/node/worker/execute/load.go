@@ -118,7 +118,10 @@ func (r *runner) loadArray(ctx context.Context, a *array, fit plan.Fit, checkpoi
 func (r *runner) source(ctx context.Context, a *array, checkpoint *plan.Snapshot) (io.ReaderAt, error) {
 	switch file := r.files[a.Name]; {
 	case a.written && checkpoint.Resume != nil:
-		a.rankBound = checkpoint.Find(plan.RankBound, a.Name, 0) != nil
+		bound := checkpoint.Find(plan.RankBound, a.Name, 0)
+		if a.rankBound = bound != nil; a.rankBound {
+			a.partial = bound.Partial
+		}
 		_, source, err := checkpoint.Open(ctx, r.Store, a.Name)
 		return source, err
 	case file != nil:

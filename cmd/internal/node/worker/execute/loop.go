@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"math"
+	"math/bits"
 	"slices"
 
 	"github.com/muster-gpu/muster/collective"
@@ -21,13 +22,22 @@ func (r *runner) runLoop(ctx context.Context, s *step, index int, outer plan.Sco
 	if len(resume) > 0 {
 		iteration, resume = resume[0].Iteration, resume[1:]
 	}
+	watch, err := r.watchLoop(ctx, s)
+	if err != nil {
+		return s.Explain(err)
+	}
 	depth := len(r.path)
 	for ; iteration < count; iteration, resume = iteration+1, nil {
+		last := iteration+1 == count
+		if last || bits.OnesCount64(uint64(iteration)) == 1 {
+			if err := watch.look(ctx, r); err != nil {
+				return s.Explain(err)
+			}
+		}
 		r.path = append(r.path[:depth], plan.Pass{Step: index, Iteration: iteration})
 		if err := r.runSteps(ctx, s.body, iteration, resume); err != nil {
 			return err
 		}
-		last := iteration+1 == count
 		done, err := r.converged(ctx, s, iteration, last)
 		if every := s.Loop.CheckpointEvery; err == nil && !done && !last && every > 0 && (iteration+1)%every == 0 {
 			r.path[depth].Iteration++
@@ -40,7 +50,7 @@ func (r *runner) runLoop(ctx context.Context, s *step, index int, outer plan.Sco
 		}
 	}
 	r.path = r.path[:depth]
-	return nil
+	return watch.look(ctx, r)
 }
 
 // converged tests the loop's until. After the last pass, it also reports an until that was never met.

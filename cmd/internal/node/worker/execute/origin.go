@@ -1,7 +1,6 @@
 package execute
 
 import (
-	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -14,9 +13,9 @@ import (
 type origin struct {
 	// writer is the last step that may have changed it.
 	writer *step
-	// partial is a kernel step that was seen to put in it something of this rank's rows, if no collective has combined that since.
-	// It refuses a job, so it errs towards nil.
-	partial *step
+	// partial names a kernel step that was seen to put in it something of this rank's rows, if no collective has combined that since.
+	// It refuses a job, so it errs towards "".
+	partial string
 	// rankBound says that it may depend on which rank this is, or on its rows. It only makes a job that
 	// resumes on another number of ranks start over, so it errs towards true.
 	rankBound bool
@@ -24,10 +23,10 @@ type origin struct {
 
 // checkCombined refuses an array that holds only one rank's part of a result.
 func (a *array) checkCombined() error {
-	if a.partial == nil {
+	if a.partial == "" {
 		return nil
 	}
-	return fmt.Errorf("%s holds only what one rank made of its own rows (%v); %s", a.Name, a.partial, a.remedies())
+	return fmt.Errorf("%s holds only what one rank made of its own rows (%s); %s", a.Name, a.partial, a.remedies())
 }
 
 // traceOrigins notes what a step that has just run did to its arrays.
@@ -43,7 +42,7 @@ func (r *runner) traceOrigins(s *step) {
 	case plan.Symbols:
 		for _, symbol := range s.symbols {
 			delete(r.partialSymbols, symbol.Name)
-			if from := r.arrays[symbol.Array]; from != nil && from.partial != nil && !from.PerRank {
+			if from := r.arrays[symbol.Array]; from != nil && from.partial != "" && !from.PerRank {
 				r.partialSymbols[symbol.Name] = from.partial
 			}
 		}
@@ -56,8 +55,8 @@ func (r *runner) traceOrigins(s *step) {
 		for _, a := range s.arrays {
 			made.rankBound = made.rankBound || a.Shard || a.PerRank || a.rankBound
 			if a.Shard {
-				made.partial = s
-			} else if made.partial == nil {
+				made.partial = s.name
+			} else if made.partial == "" {
 				made.partial = a.partial
 			}
 		}
@@ -75,63 +74,4 @@ func (r *runner) traceOrigins(s *step) {
 			a.partial = before.partial
 		}
 	}
-}
-
-// runWatched runs a step. In a kernel's first runs it also finds out which whole arrays the kernel really changes,
-// going by the first piece of each, so that it costs next to nothing.
-func (r *runner) runWatched(ctx context.Context, s *step, scope plan.Scope) error {
-	if s.Kind != plan.Launch || r.layout.Size == 1 || s.watched == warmupPasses {
-		return r.runStep(ctx, s, scope)
-	}
-	s.watched++
-	watched := slices.DeleteFunc(slices.Clone(s.writes), func(a *array) bool {
-		return a.Shard || slices.Contains(s.changes, a)
-	})
-	before, err := r.checksums(ctx, watched, pieceBytes)
-	if err != nil {
-		return err
-	}
-	if err := r.runStep(ctx, s, scope); err != nil {
-		return err
-	}
-	after, err := r.checksums(ctx, watched, pieceBytes)
-	for i := range after {
-		if after[i] != before[i] {
-			s.changes = append(s.changes, watched[i])
-		}
-	}
-	return err
-}
-
-// watchLoop runs an outermost loop. It finds the whole arrays that kernels changed only after their first runs, as after a burn-in:
-// those that the loop leaves changed, although none but kernels that take a shard may write them.
-func (r *runner) watchLoop(ctx context.Context, loop *step, run func() error) error {
-	if r.layout.Size == 1 || len(r.path) > 0 {
-		return run()
-	}
-	watched := r.arraysWhere(func(a *array) bool {
-		return !a.Shard && slices.Contains(loop.writes, a) && loop.writesOnlyFromShards(a)
-	})
-	before, err := r.checksums(ctx, watched, pieceBytes)
-	if err != nil {
-		return err
-	}
-	if err := run(); err != nil {
-		return err
-	}
-	after, err := r.checksums(ctx, watched, pieceBytes)
-	for i := range after {
-		if after[i] != before[i] {
-			watched[i].partial = watched[i].writer
-		}
-	}
-	return err
-}
-
-// writesOnlyFromShards reports whether all that may change a, in this step or within it, is kernels that take a shard.
-func (s *step) writesOnlyFromShards(a *array) bool {
-	if s.Loop != nil {
-		return !slices.ContainsFunc(s.body, func(inner *step) bool { return !inner.writesOnlyFromShards(a) })
-	}
-	return !slices.Contains(s.writes, a) || s.Kind == plan.Launch && slices.ContainsFunc(s.arrays, func(b *array) bool { return b.Shard })
 }

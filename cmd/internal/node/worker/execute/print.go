@@ -43,7 +43,7 @@ func (r *runner) noteDifferences(ctx context.Context, s *step) error {
 	whole := slices.DeleteFunc(slices.Clone(s.arrays), func(a *array) bool { return a.Shard || a.PerRank })
 	differing, err := r.differingRanks(ctx, whole)
 	for i, ranks := range differing {
-		if ranks != nil || whole[i].partial != nil {
+		if ranks != nil || whole[i].partial != "" {
 			r.announce(job.NoteRanksDiffer, fmt.Sprintf("%v: this is only rank 0's %s, and the other ranks have their own", s, whole[i].Name))
 		}
 	}

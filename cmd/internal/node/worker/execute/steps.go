@@ -14,6 +14,7 @@ import (
 // step is a plan.Step bound to a rank's arrays and kernels.
 type step struct {
 	*plan.Step
+	name    string // its String
 	arrays  []*array
 	writes  []*array // those that it may change; of a loop, those that its steps may
 	changes []*array // the whole arrays that a kernel has been seen to change
@@ -30,7 +31,7 @@ type step struct {
 func (r *runner) bind(kernels *library, planned []*plan.Step) ([]*step, error) {
 	steps := make([]*step, len(planned))
 	for i, p := range planned {
-		s := &step{Step: p, arrays: r.localArrays(p.Arrays)}
+		s := &step{Step: p, name: p.String(), arrays: r.localArrays(p.Arrays)}
 		var err error
 		switch p.Kind {
 		case plan.Launch:
@@ -74,6 +75,17 @@ func (r *runner) bind(kernels *library, planned []*plan.Step) ([]*step, error) {
 	return steps, nil
 }
 
+// flatten returns the steps in order, with each loop replaced by the steps within it.
+func flatten(steps []*step) (flat []*step) {
+	for _, s := range steps {
+		if s.Loop == nil {
+			flat = append(flat, s)
+		}
+		flat = append(flat, flatten(s.body)...)
+	}
+	return flat
+}
+
 // localArrays returns the rank's part of each array.
 func (r *runner) localArrays(planned []*plan.Array) (arrays []*array) {
 	for _, a := range planned {
@@ -99,7 +111,7 @@ func (r *runner) runSteps(ctx context.Context, steps []*step, iteration int64, r
 			}
 		}
 		if s.Loop != nil {
-			if err := r.watchLoop(ctx, s, func() error { return r.runLoop(ctx, s, i, scope, resume) }); err != nil {
+			if err := r.runLoop(ctx, s, i, scope, resume); err != nil {
 				return err
 			}
 			continue

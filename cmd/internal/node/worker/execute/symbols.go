@@ -67,9 +67,9 @@ func (s *symbol) match() error {
 		return fmt.Errorf("%s is %v, but the variable is %v", a.Name, a.Type, v.Type)
 	case a.Bytes() > int64(v.Size):
 		return fmt.Errorf("%s has %d bytes, but the variable has only %d", a.Name, a.Bytes(), v.Size)
-	case v.RowSize != 0 && len(a.Shape) > 1 && a.RowBytes() != int64(v.RowSize):
+	case v.Layout.RowSize != 0 && len(a.Shape) > 1 && a.RowBytes() != int64(v.Layout.RowSize):
 		return fmt.Errorf("a row of %s has %d bytes, but one of the variable has %d; declare both with the same rows, or give %[1]s shape: [%[4]d] to copy its numbers in order",
-			a.Name, a.RowBytes(), v.RowSize, a.Shape.Len())
+			a.Name, a.RowBytes(), v.Layout.RowSize, a.Shape.Len())
 	}
 	return elementType{Layout: v.Layout, description: "the variable is made of " + v.Layout.String(), hidden: v.Layout.Fields == nil}.check(a, s.Spelled)
 }

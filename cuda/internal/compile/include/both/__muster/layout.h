@@ -107,6 +107,7 @@ template <class T, class = size_t> struct sized { using type = sizeless; };
 template <class T> struct sized<T, decltype(sizeof(T))> { using type = T; };
 template <class T> struct described { using type = T; };
 template <class T> struct described<T *> : sized<T> {};
+template <class T, size_t M> struct described<T (*)[M]> { using type = T[1][M]; };
 
 template <class... A> records<typename described<A>::type...> parameter_records(void (*)(A...));
 

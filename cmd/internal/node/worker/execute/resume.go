@@ -1,0 +1,146 @@
+package execute
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/muster-gpu/muster/cuda"
+	"github.com/muster-gpu/muster/internal/kernel/plan"
+	"github.com/muster-gpu/muster/job"
+)
+
+// A resume gives every rank exactly the state that it had: its rows, its halos, its copy of each whole array, and its
+// variables. Another number of ranks can take over only state that belongs to no rank in particular. Otherwise they start over.
+
+// findCheckpoint returns the checkpoint to resume from, which is empty to start from the beginning.
+func (r *runner) findCheckpoint(ctx context.Context, steps []*step) (*plan.Snapshot, error) {
+	checkpoint, err := plan.LoadSnapshot(ctx, r.Store, r.Resume)
+	if err != nil || checkpoint.Resume == nil {
+		return checkpoint, err
+	}
+	if obstacle := r.obstacleTo(checkpoint, steps); obstacle != "" {
+		r.announce(job.NoteStartedOver, "starting from the beginning: "+obstacle)
+		return &plan.Snapshot{}, nil
+	}
+	if r.rank == 0 {
+		r.notes = checkpoint.Notes
+		fmt.Fprintf(r.Log, "resuming from the checkpoint before iteration %d\n", checkpoint.Resume[len(checkpoint.Resume)-1].Iteration)
+	}
+	return checkpoint, nil
+}
+
+// obstacleTo says why the job cannot resume from a checkpoint, or returns "". Every rank finds the same.
+func (r *runner) obstacleTo(checkpoint *plan.Snapshot, steps []*step) string {
+	if checkpoint.Ranks == 0 {
+		return "the checkpoint is from an older Muster, which did not keep each rank's own state"
+	}
+	for _, part := range checkpoint.Parts {
+		i := slices.IndexFunc(r.layout.Arrays, func(a *plan.Array) bool { return a.Name == part.Array })
+		if i < 0 || r.layout.Arrays[i].Type != part.Header.Type || !slices.Equal(r.layout.Arrays[i].Shape, part.Header.Shape) {
+			return fmt.Sprintf("%s no longer has its checkpoint's shape, %v", part.Array, part.Header.Shape)
+		}
+	}
+	for _, private := range checkpoint.Private {
+		known := slices.ContainsFunc(r.variables, func(v *variable) bool { return v.name == private.Name && v.memory.Size() == private.Content.Size })
+		switch {
+		case private.Kind == plan.Address:
+			return fmt.Sprintf("the variable %s may hold an address, which a checkpoint cannot keep", private.Name)
+		case private.Kind == plan.Variable && !known:
+			return fmt.Sprintf("the kernels, as compiled here, lack the checkpoint's variable %s", private.Name)
+		case checkpoint.Ranks != r.layout.Size && !slices.Contains(haloKinds[:], private.Kind):
+			return fmt.Sprintf("each of the checkpoint's %d ranks had its own %s, and the job now has %d", checkpoint.Ranks, private.Name, r.layout.Size)
+		}
+	}
+	if tie := r.tieToRanks(checkpoint, steps); tie != "" && checkpoint.Ranks != r.layout.Size {
+		return fmt.Sprintf("the checkpoint is of %d ranks, the job now has %d, and its state may depend on that, since it %s", checkpoint.Ranks, r.layout.Size, tie)
+	}
+	return ""
+}
+
+// tieToRanks says how state that looks the same on all ranks may still hold only for that number of them, or returns "".
+func (r *runner) tieToRanks(checkpoint *plan.Snapshot, steps []*step) string {
+	if r.layout.TiedToRanks != "" {
+		return "uses " + r.layout.TiedToRanks
+	}
+	// A variable that seems unchanged may have been set to its first value, as to the offset 0 of a single rank.
+	for _, v := range r.variables {
+		if !v.constant {
+			return fmt.Sprintf("has the variable %s, which is not const", v.name)
+		}
+	}
+	// The checkpoint lies in the innermost loop on its path.
+	loop := &step{body: steps}
+	for _, pass := range checkpoint.Resume {
+		loop = loop.body[pass.Step]
+	}
+	if a := preparedIndex(flatten(steps), flatten(loop.body)); a != nil {
+		return fmt.Sprintf("prepares the integers of %s for its loop, and they may be row numbers", a.Name)
+	}
+	return ""
+}
+
+// preparedIndex returns a shard of integers that a kernel outside a loop writes for another within it, or nil.
+// That is how a list of rows or a sort order looks, whose numbers count from the rank's first row.
+func preparedIndex(all, inLoop []*step) *array {
+	for _, writer := range all {
+		if writer.Kind != plan.Launch || slices.Contains(inLoop, writer) {
+			continue
+		}
+		for _, a := range writer.writes {
+			takes := func(s *step) bool {
+				return s.Kind == plan.Launch && s.Call.Kernel != writer.Call.Kernel && slices.Contains(s.arrays, a)
+			}
+			if a.Shard && !a.Type.IsFloat() && a.Type.Size() >= 4 && slices.ContainsFunc(inLoop, takes) {
+				return a
+			}
+		}
+	}
+	return nil
+}
+
+// restorePrivate gives the rank its own state, once the arrays have what all ranks had in common.
+func (r *runner) restorePrivate(ctx context.Context, checkpoint *plan.Snapshot) (err error) {
+	if checkpoint.Ranks != r.layout.Size {
+		return r.restoreEnds(ctx, checkpoint)
+	}
+	restore := func(kind plan.PrivateKind, name string, memory cuda.Array) {
+		if private := checkpoint.Find(kind, name, r.rank); private != nil && err == nil {
+			err = r.write(ctx, over(memory), private.Content.Open(ctx, r.Store), 0, memory.Size())
+		}
+	}
+	for _, a := range r.arraysWhere(func(a *array) bool { return a.written }) {
+		restore(plan.WholeCopy, a.Name, a.memory)
+		for side, halo := range a.halos {
+			restore(haloKinds[side], a.Name, halo)
+		}
+	}
+	for _, v := range r.variables {
+		restore(plan.Variable, v.name, v.memory)
+	}
+	return err
+}
+
+// restoreEnds gives another number of ranks the rows of the halos that lie beyond an array's ends, which a kernel may have set.
+// The first rank that had halos had all those before the array, and the last one all those after it.
+func (r *runner) restoreEnds(ctx context.Context, checkpoint *plan.Snapshot) error {
+	for _, a := range r.arraysWhere(func(a *array) bool { return a.written && a.hasHalos() }) {
+		outermost := [2]int{0, int(min(int64(checkpoint.Ranks), a.Groups())) - 1}
+		for side, halo := range r.layout.Halos(a.Array, r.rank) {
+			beyond := a.beyondEnds()[side]
+			outside := halo.Overlap(beyond)
+			end := checkpoint.Find(haloKinds[side], a.Name, outermost[side])
+			if outside.Rows == 0 || end == nil {
+				continue
+			}
+			rows, err := a.rowsWithin(a.halos[side], halo, outside)
+			if err == nil {
+				err = r.write(ctx, over(rows), end.Content.Open(ctx, r.Store), (outside.Offset-beyond.Offset)*a.RowBytes(), rows.Size())
+			}
+			if err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
