@@ -1,7 +1,9 @@
 // The library's entry points. Each checks that Go may be entered, and then calls its counterpart in library.go.
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 #include "_cgo_export.h"
 
@@ -80,3 +82,13 @@ muster_error *muster_close(uint64_t handle) { return enter() ?: musterClose(hand
 
 // This one is only for the Python package; see client.go. The caller frees the answer.
 muster_error *muster_client(const char *request, double timeout, char **answer) { return enter() ?: musterClient((char *)request, timeout, answer); }
+
+static void fail_if_successful(int status, void *unused) {
+  (void)unused;
+  if (status != 0) return;
+  fflush(NULL);
+  _exit(1);
+}
+
+// So is this. It makes the process exit with 1 in place of 0, which an exit handler in Python cannot do.
+void muster_fail_at_exit(void) { on_exit(fail_if_successful, NULL); }

@@ -9,8 +9,8 @@ from urllib.parse import quote
 TIMEOUT = 120
 
 
-def run_ranks(size, function, exit_codes=None):
-    processes = [multiprocessing.get_context("fork").Process(target=function, args=(rank,)) for rank in range(size)]
+def run_ranks(size, function, exit_codes=None, method="fork"):
+    processes = [multiprocessing.get_context(method).Process(target=function, args=(rank,)) for rank in range(size)]
     deadline = time.monotonic() + TIMEOUT
     try:
         for process in processes:

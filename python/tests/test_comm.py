@@ -1,4 +1,5 @@
 import array
+import functools
 import os
 import signal
 import subprocess
@@ -253,24 +254,43 @@ def test_a_child_of_multiprocessing_closes_what_it_leaves_open(library, tmp_path
     run_ranks(2, program)
 
 
+def use_at_the_very_end(rank, folder):
+    comm = muster.meet(FolderStore(folder), rank, 2, timeout=60)
+
+    def last():
+        threading.main_thread().join()
+        comm.barrier()
+        (folder / f"done{rank}").touch()
+
+    threading.Thread(target=last).start()
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn"])
+def test_a_childs_threads_may_make_calls_after_it_has_returned(library, tmp_path, method):
+    run_ranks(2, functools.partial(use_at_the_very_end, folder=tmp_path), method=method)
+    assert (tmp_path / "done0").exists() and (tmp_path / "done1").exists()
+
+
 DISAGREE = """
 import sys, muster
 from ranks import FolderStore
 comm = muster.meet(FolderStore("."), int(sys.argv[1]), 2, timeout=60)
 comm.broadcast(bytearray(1), root=comm.rank)
+sys.exit(int(sys.argv[2]))
 """
 
 
-def test_a_disagreement_that_only_closing_shows_fails_the_process(environment, tmp_path):
+@pytest.mark.parametrize(("own_code", "code"), [("0", 1), ("42", 42)])
+def test_a_disagreement_that_only_closing_shows_fails_the_process(environment, tmp_path, own_code, code):
     environment["PYTHONPATH"] += os.pathsep + os.path.dirname(__file__)
 
     def run(rank):
-        command = [sys.executable, "-c", DISAGREE, rank]
+        command = [sys.executable, "-c", DISAGREE, rank, own_code]
         return subprocess.run(command, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120)
 
     with ThreadPoolExecutor() as threads:
         ranks = list(threads.map(run, "01"))
-    assert any(rank.returncode == 1 and "ranks disagree" in rank.stderr for rank in ranks), ranks
+    assert any(rank.returncode == code and "ranks disagree" in rank.stderr for rank in ranks), ranks
 
 
 def test_survivors_shrink(muster_run):

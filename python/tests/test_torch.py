@@ -63,6 +63,24 @@ def test_callbacks_take_their_turn_among_the_calls(on_ranks):
     on_ranks(2, lambda _: torch_checks.check_callbacks("cpu"))
 
 
+def test_a_callback_that_comes_too_late_for_another_group_is_refused(on_ranks):
+    def program(rank):
+        other, tensor = dist.new_group(), torch.ones(1)
+        dist.barrier(async_op=True).get_future().then(lambda _: dist.all_reduce(tensor, group=other)).wait()
+        assert tensor == 2
+        if rank == 0:
+            late = dist.irecv(tensor, 1).get_future().then(lambda _: dist.all_reduce(tensor))
+        dist.barrier()
+        if rank == 1:
+            dist.send(tensor, 0)
+            return
+        for call in late.wait, dist.barrier:
+            with pytest.raises(RuntimeError, match="have raced to make calls"):
+                call()
+
+    on_ranks(2, program)
+
+
 def test_a_call_that_is_refused_is_reported_although_nobody_waits_for_it(on_ranks):
     def program(rank):
         group = dist.new_group()
@@ -70,8 +88,11 @@ def test_a_call_that_is_refused_is_reported_although_nobody_waits_for_it(on_rank
             dist.all_reduce(torch.ones(2).to_sparse(), group=group, async_op=True)
             with pytest.raises(muster.Error, match=r"an earlier asynchronous call failed: .*only dense"):
                 later()
+        refused = dist.all_reduce(torch.ones(2).to_sparse(), async_op=True)
+        dist.all_reduce(tensor := torch.ones(1), async_op=True).wait()
+        assert tensor == 2
         with pytest.raises(TypeError):
-            dist.all_reduce(torch.ones(2).to_sparse(), async_op=True).wait()
+            refused.wait()
         dist.barrier()
 
     on_ranks(2, program)
@@ -408,4 +429,4 @@ def test_the_benchmark_under_torchrun(isolated):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", "29500"]
     ranks = isolated('ip link set lo up && "$@"', *torchrun, "-m", "muster.torch.bench", "--sizes", "8", "4096", "--rounds", "1", "--seconds", "0")
     assert ranks.returncode == 0, ranks.stderr
-    assert [line.split()[0] for line in ranks.stdout.splitlines()[-4:]] == ["2", "bytes", "8", "4096"]  # Some releases of Gloo print first.
+    assert [line.split()[0] for line in ranks.stdout.splitlines()[-2:]] == ["8", "4096"]  # Some releases of Gloo print among the headings.

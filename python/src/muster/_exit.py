@@ -1,14 +1,15 @@
 """Closes what a process has left open when it ends, and fails the process if that shows a fault."""
 
 import atexit
-import ctypes
 import functools
 import multiprocessing
 import multiprocessing.util
 import os
 import sys
+import threading
 from collections.abc import Callable, Iterable
 
+from muster import _library
 from muster.errors import Error, PeerError, Timeout
 
 Close = Callable[[], None]
@@ -33,21 +34,19 @@ def _close_all() -> bool:
 @atexit.register
 def _end_program() -> None:
     if _close_all():
-        # An exit handler cannot change Python's exit code. These run once Python has shut down, the second one first.
-        libc = ctypes.CDLL(None)
-        libc["__cxa_atexit"](libc["_exit"], ctypes.c_void_p(1), None)
-        libc["__cxa_atexit"](libc.fflush, None, None)
+        _library.load().muster_fail_at_exit()
 
 
-def _end_child() -> None:
+def _end_fork() -> None:
+    # Python waits for the process's threads only after this, and they may still make calls.
+    threading._shutdown()  # type: ignore[attr-defined]
     if _close_all():
-        sys.stdout.flush()
-        sys.stderr.flush()
-        os._exit(1)
+        end = os._exit  # with which multiprocessing is about to end the process
+        os._exit = lambda status: end(status or 1)
 
 
 @functools.cache
 def watch(pid: int) -> None:
-    """Covers this process if it is a child of multiprocessing, which may end without the exit handlers."""
-    if multiprocessing.parent_process():
-        multiprocessing.util.Finalize(None, _end_child, exitpriority=-sys.maxsize)
+    """Covers this process if multiprocessing has forked it, since it then ends without the exit handlers."""
+    if multiprocessing.parent_process() and multiprocessing.get_start_method(allow_none=True) != "spawn":
+        multiprocessing.util.Finalize(None, _end_fork, exitpriority=-sys.maxsize)

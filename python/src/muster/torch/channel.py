@@ -1,15 +1,25 @@
 """A channel is a communicator of a process group, with the lane and the stream on which its calls run."""
 
 import functools
+import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import torch
 
 from muster.comm import Comm
 from muster.errors import Error, MismatchError, PeerError, Timeout
+from muster.torch.futures import Place, current_place
 from muster.torch.lane import DONE, Lane, Work
 
 Job = Callable[[Comm], None]
+
+MAX_FAILED = 16  # Only the first is reported, but the program may yet wait for some.
+END = Place(sys.maxsize, True)
+OUT_OF_ORDER = (
+    "a future's callback and a later part of the program have raced to make calls on this group, so the ranks may differ in their order; "
+    "wait for the callback first, or give its calls a group of their own"
+)
 
 
 def renumber(error: Error, ranks: list[int]) -> Error:
@@ -28,13 +38,16 @@ class Channel:
         self.comm: Comm | None = None
         self._connect, self._ranks, self._give_up = connect, ranks, give_up
         self._refusal: Error | None = None  # why it will never connect
-        self._failed: Work | None = None  # an asynchronous call that has failed
+        self._failed: list[Work] = []  # asynchronous calls
+        self._latest = Place(-1, False)  # of the last call that has begun
 
     def submit(self, job: Job, results: Sequence[torch.Tensor], asynchronous: bool) -> Work:
         if asynchronous:
             work = Work(results, self._give_up, self.lane)
-            return self.lane.start(work, functools.partial(self._perform, job, work))
-        self.lane.run(functools.partial(self._perform, job), self._give_up)
+            return self.lane.start(work, functools.partial(self._perform, job, current_place(), work))
+        self.lane.run(functools.partial(self._perform, job, current_place()), self._give_up)
+        if self._failed and (unheeded := self._take_unheeded()):
+            raise unheeded
         return DONE
 
     def close(self, sending: bool) -> None:
@@ -58,20 +71,29 @@ class Channel:
 
     def _take_unheeded(self) -> Error | None:
         """Returns the error of a call whose result nobody has asked for. Otherwise the program would go on as if it had been made."""
-        work, self._failed = self._failed, None
-        error = work.exception() if work and not work.heeded else None
-        if error is None or isinstance(error, PeerError | Timeout):  # Those break the communicator, so later calls repeat them.
-            return None
-        return (type(error) if isinstance(error, Error) else Error)(f"an earlier asynchronous call failed: {error}")
+        failed, self._failed = self._failed, []
+        for error in [work.exception() for work in failed if not work.heeded]:
+            if error and not isinstance(error, PeerError | Timeout):  # Those break the communicator, so later calls repeat them.
+                return (type(error) if isinstance(error, Error) else Error)(f"an earlier asynchronous call failed: {error}")
+        return None
 
-    def _perform(self, job: Job, work: Work | None = None) -> None:
+    def _perform(self, job: Job, place: Place, work: Work | None = None) -> None:
         try:
-            if self._failed and (unheeded := self._take_unheeded()):
-                raise unheeded
+            if place.number < self._latest.number and (place.in_callback or self._latest.in_callback):
+                self._refuse_all()
+            self._latest = place
             self._run(job)
         except Exception:
-            self._failed = work
+            if work:
+                self._failed = [*[other for other in self._failed if not other.heeded][:MAX_FAILED], work]
             raise
+
+    def _refuse_all(self) -> NoReturn:
+        """The rank is now out of step with the others, so every later call must fail too. A callback's own exception may go unseen."""
+        if self._latest != END:
+            print("muster:", OUT_OF_ORDER, file=sys.stderr)
+        self._latest = END
+        raise Error(OUT_OF_ORDER)
 
     def _run(self, job: Job) -> None:
         comm = self.comm or self._open()

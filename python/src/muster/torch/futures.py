@@ -2,7 +2,8 @@
 
 PyTorch runs a callback as soon as its future is complete, which is sooner on some ranks than on others. If the callback makes a call,
 the ranks would then differ in their order of calls, and if it waits for a later call, it would hold that one up. So a callback runs
-after the calls that were made before it was added, and before the later ones, as it does with NCCL.
+at the place among its lane's calls at which it was added, as it does with NCCL. Other lanes do not wait for it, since it may depend on
+their progress. Each call carries its place in the program, by which a channel tells that a callback has come too late.
 
 The futures must be of PyTorch's own class, since no other can carry an error to C++. So that class's methods are wrapped, and
 treat all other futures as before.
@@ -11,14 +12,17 @@ treat all other futures as before.
 from __future__ import annotations
 
 import functools
+import itertools
+import threading
 import weakref
 from collections.abc import Callable
-from typing import TypeAlias, TypeVar
+from typing import NamedTuple, TypeAlias, TypeVar
 
 import torch
 from torch._C import Future
 
 Value = TypeVar("Value")
+Result = TypeVar("Result")
 
 # Returns a future that completes once the calls so far have ended, or None if the caller need not wait for them.
 NextTurn: TypeAlias = "Callable[[], Future[None] | None]"
@@ -27,34 +31,65 @@ _turns: weakref.WeakKeyDictionary[object, NextTurn] = weakref.WeakKeyDictionary(
 _then, _add_done_callback, _collect_all = Future.then, Future.add_done_callback, torch._C._collect_all
 
 
-def take_turns(future: object, next_turn: NextTurn | None) -> None:
+class Place(NamedTuple):
+    """Where a call stands in the program's order. That of a callback stands where the callback was added."""
+
+    number: int
+    in_callback: bool
+
+
+class _Running(threading.local):
+    callback: Place | None = None
+
+
+_numbers, _running = itertools.count(), _Running()
+
+
+def current_place() -> Place:
+    return _running.callback or Place(next(_numbers), False)
+
+
+def take_turns(future: object, next_turn: NextTurn) -> None:
     """Makes a future's callbacks wait for their turn, and those of the futures that come of it."""
-    if next_turn:
-        _wrap_pytorch()
-        _turns[future] = next_turn
+    _wrap_pytorch()
+    _turns[future] = next_turn
 
 
-def _turn_of(future: Future[Value]) -> Future[None] | None:
-    return _turns[future]() if future in _turns and not future.done() else None
+def _schedule(future: Future[Value], callback: Callable[[Future[Value]], Result]) -> tuple[Future[None] | None, Callable[[Future[Value]], Result]]:
+    """Returns the turn that a callback must wait for, if any, and the callback bound to the current place."""
+    place = Place(current_place().number, True)
+
+    def placed(done: Future[Value]) -> Result:
+        outer, _running.callback = _running.callback, place
+        try:
+            return callback(done)
+        finally:
+            _running.callback = outer
+
+    return None if future.done() else _turns[future](), placed
 
 
 def _then_in_turn(future: Future[Value], callback: Callable[[Future[Value]], object]) -> object:
-    turn = _turn_of(future)
-    chained = _then(future, callback) if turn is None else _then(turn, lambda _: _then(future, callback).wait())
-    take_turns(chained, _turns.get(future))
+    if future not in _turns:
+        return _then(future, callback)
+    turn, placed = _schedule(future, callback)
+    chained = _then(future, placed) if turn is None else _then(turn, lambda _: _then(future, placed).wait())
+    take_turns(chained, _turns[future])
     return chained
 
 
 def _add_in_turn(future: Future[Value], callback: Callable[[Future[Value]], None]) -> None:
-    if (turn := _turn_of(future)) is None:
-        _add_done_callback(future, callback)
+    turn, placed = _schedule(future, callback) if future in _turns else (None, callback)
+    if turn is None:
+        _add_done_callback(future, placed)
     else:
-        _add_done_callback(turn, lambda _: _add_done_callback(future, callback))
+        _add_done_callback(turn, lambda _: _add_done_callback(future, placed))
 
 
 def _collect_in_turn(futures: list[Future[Value]]) -> object:
     collected, turns = _collect_all(futures), {_turns.get(future) for future in futures}
-    take_turns(collected, turns.pop() if len(turns) == 1 else None)
+    if any(turns):
+        take_turns(collected, (turns.pop() if len(turns) == 1 else None) or (lambda: None))  # Several lanes have no turn in common.
     return collected
 
 
