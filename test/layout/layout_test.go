@@ -21,7 +21,7 @@ var rows = [][]string{
 	{"cmd/internal/cli"},
 	{"cmd/internal/coordinator", "cmd/internal/node"},
 	{"cmd/internal/dashboard", "cmd/internal/doctor", "examples", "python", "scripts"},
-	{"cmd/internal/inventory", "cmd/internal/lease", "cmd/internal/offer", "cmd/internal/plot", "cmd/internal/serve", "cmd/internal/version"},
+	{"cmd/internal/hang", "cmd/internal/inventory", "cmd/internal/lease", "cmd/internal/offer", "cmd/internal/plot", "cmd/internal/serve", "cmd/internal/version"},
 	{"client", "bench"},
 	{"internal/api"},
 	{"cluster", "scheduler", "collective"},

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/node/rank"
 	"github.com/muster-gpu/muster/internal/wire"
@@ -52,21 +53,6 @@ func readOrTimeOut(read func() (inventory.Condition, bool), observe func(invento
 	overdue.Stop()
 	if known {
 		observe(condition)
-	}
-}
-
-// returnsWithin reports whether a call to NVML returns in time. One that hangs keeps its goroutine, since it cannot be interrupted.
-func returnsWithin(timeout time.Duration, call func()) bool {
-	returned := make(chan struct{})
-	go func() {
-		defer close(returned)
-		call()
-	}()
-	select {
-	case <-returned:
-		return true
-	case <-time.After(timeout):
-		return false
 	}
 }
 
@@ -179,7 +165,7 @@ func (a *attempt) lastLook() {
 		return
 	}
 	failed := slices.ContainsFunc(a.recorder.snapshot().Ranks, func(r wire.RankReport) bool { return r.Exit != nil && r.Exit.Code != 0 })
-	returnsWithin(lastLookTimeout, func() {
+	hang.ReturnsWithin(lastLookTimeout, func() {
 		n.readXids()
 		if failed {
 			n.readConditions(gpus...)

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/internal/wire"
 )
@@ -46,7 +47,7 @@ func (n *Node) checkGPUs(ctx context.Context) {
 // badMemory asks for more than a regular reading should, since the GPU's firmware is slow to answer.
 func badMemory(uuid string) error {
 	var health []inventory.Health
-	if !returnsWithin(readingTimeout, func() { _, health, _ = inventory.ReadHealth([]string{uuid}) }) {
+	if !hang.ReturnsWithin(readingTimeout, func() { _, health, _ = inventory.ReadHealth([]string{uuid}) }) {
 		return errors.New(nvmlHangs)
 	}
 	if len(health) > 0 && health[0].RepairFailed {
@@ -162,7 +163,7 @@ func (n *Node) readAgain(gpus []inventory.GPU) {
 	var readings sync.WaitGroup
 	for _, gpu := range gpus {
 		readings.Go(func() {
-			if n.monitor.Hanging(gpu.UUID, hangingAfter) || !returnsWithin(serviceTimeout, func() { n.readConditions(gpu) }) {
+			if n.monitor.Hanging(gpu.UUID, hangingAfter) || !hang.ReturnsWithin(serviceTimeout, func() { n.readConditions(gpu) }) {
 				n.observe(gpu, inventory.Condition{Fault: nvmlHangs})
 			}
 		})

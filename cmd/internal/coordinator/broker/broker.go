@@ -16,6 +16,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 )
 
 // Config says where the server listens and stores.
@@ -131,7 +133,7 @@ func (b *Broker) Restart(between func() error) error {
 func (b *Broker) Close() { _ = b.current.Load().stop() }
 
 func (b *Broker) stop(natsServer *server.Server, log *logger) error {
-	stopped := inTime(func() {
+	stopped := hang.ReturnsWithin(hangTimeout, func() {
 		natsServer.Shutdown()
 		natsServer.WaitForShutdown()
 	})

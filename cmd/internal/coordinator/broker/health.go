@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
+
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 )
 
 // hangTimeout is how long the server may take to report on its streams, or to stop. Less would give up on a disk that is only slow.
@@ -13,21 +15,6 @@ const hangTimeout = 30 * time.Second
 
 // ErrHung reports a server that does not stop. Only the end of the process frees its files and ports.
 var ErrHung = errors.New("the embedded NATS server hangs")
-
-// inTime reports whether work returns within hangTimeout. If not, its goroutine ends with the process.
-func inTime(work func()) bool {
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		work()
-	}()
-	select {
-	case <-done:
-		return true
-	case <-time.After(hangTimeout):
-		return false
-	}
-}
 
 // Fault returns why the server needs a restart, or nil. After almost any failed write, a stream takes nothing until then.
 func (b *Broker) Fault() error {
@@ -39,7 +26,7 @@ func (b *Broker) Fault() error {
 		return errors.New("JetStream has stopped")
 	}
 	var health *server.HealthStatus
-	if !inTime(func() { health = current.Healthz(&server.HealthzOptions{Details: true}) }) {
+	if !hang.ReturnsWithin(hangTimeout, func() { health = current.Healthz(&server.HealthzOptions{Details: true}) }) {
 		return ErrHung
 	}
 	// Its other complaints, such as that a replica lags, pass by themselves.

@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 )
 
 const (
@@ -147,18 +149,12 @@ func (s *sharedMemory) claim(f members) {
 	var held shmFiles
 	var others bool
 	interrupted := s.interrupted
-	done := make(chan struct{})
-	go func() {
-		defer close(done)
-		held, others = heldBy(f, fresh, interrupted)
-	}()
-	select {
-	case <-done:
-		maps.Copy(s.claimed, held)
-		s.borrowed = s.borrowed || others
-	case <-time.After(lookTimeout):
+	if !hang.ReturnsWithin(lookTimeout, func() { held, others = heldBy(f, fresh, interrupted) }) {
 		s.borrowed = true // for all that is known
+		return
 	}
+	maps.Copy(s.claimed, held)
+	s.borrowed = s.borrowed || others
 }
 
 // rankEnded claims what the job held a moment ago, if the kernel has killed the rank or, by a shell's exit code, the program in it.
