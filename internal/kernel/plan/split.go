@@ -128,9 +128,10 @@ func (l *Layout) checkLinedUp(arrays []*Array) error {
 	shards := slices.DeleteFunc(slices.Clone(arrays), func(a *Array) bool { return !a.Shard })
 	for i, b := range shards {
 		// With one size of group, rows go with rows, so a short last group would leave some without a partner.
-		if other := slices.IndexFunc(shards[:i], func(a *Array) bool {
+		other := slices.IndexFunc(shards[:i], func(a *Array) bool {
 			return a.Align == b.Align && a.Groups() == b.Groups() && a.Shape.Rows() != b.Shape.Rows()
-		}); other >= 0 {
+		})
+		if other >= 0 {
 			return fmt.Errorf("the shards %s and %s do not line up, since they have the same align, but %d and %d rows; give them as many rows",
 				shards[other].Name, b.Name, shards[other].Shape.Rows(), b.Shape.Rows())
 		}

@@ -137,9 +137,24 @@ func (r *runner) placeHalos(arrays []*array) error {
 	return nil
 }
 
-// beyondEnds returns the rows before the whole array and those after it, as far as halos reach.
-func (a *array) beyondEnds() [2]plan.Span {
-	return [2]plan.Span{{Offset: -a.Halo, Rows: a.Halo}, {Offset: a.Shape.Rows(), Rows: a.Halo}}
+// eachEnd visits the rows of the rank's halos that lie beyond the array's ends. Their offset is in bytes, from the
+// first row that any halo has on that side.
+func (r *runner) eachEnd(a *array, visit func(side int, rows cuda.Array, offset int64) error) error {
+	beyond := [2]plan.Span{{Offset: -a.Halo, Rows: a.Halo}, {Offset: a.Shape.Rows(), Rows: a.Halo}}
+	for side, halo := range r.layout.Halos(a.Array, r.rank) {
+		outside := halo.Overlap(beyond[side])
+		if outside.Rows == 0 {
+			continue
+		}
+		rows, err := a.rowsWithin(a.halos[side], halo, outside)
+		if err != nil {
+			return err
+		}
+		if err := visit(side, rows, (outside.Offset-beyond[side].Offset)*a.RowBytes()); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // fillEnds fills the rows of the halos that lie beyond the array's ends.
@@ -151,20 +166,7 @@ func (r *runner) fillEnds(a *array) error {
 	if err != nil {
 		return err
 	}
-	for side, halo := range r.layout.Halos(a.Array, r.rank) {
-		outside := halo.Overlap(a.beyondEnds()[side])
-		if outside.Rows == 0 {
-			continue
-		}
-		rows, err := a.rowsWithin(a.halos[side], halo, outside)
-		if err != nil {
-			return err
-		}
-		if err := rows.Fill(r.main, element); err != nil {
-			return err
-		}
-	}
-	return nil
+	return r.eachEnd(a, func(_ int, rows cuda.Array, _ int64) error { return rows.Fill(r.main, element) })
 }
 
 // awaitsHalos reports whether a step takes an array whose halos are on their way.
@@ -188,7 +190,8 @@ func (r *runner) launchAroundExchange(ctx context.Context, s *step, scope plan.S
 	}
 	first = (first + plan.ChunkMultiple - 1) / plan.ChunkMultiple * plan.ChunkMultiple
 	end = end / plan.ChunkMultiple * plan.ChunkMultiple
-	if resident := r.trial != nil && !r.trial.streamed; resident || r.layout.Size == 1 || s.streams() || end <= first {
+	residentTrial := r.trial != nil && !r.trial.streamed
+	if residentTrial || r.layout.Size == 1 || s.streams() || end <= first {
 		if err := r.finishExchange(ctx); err != nil {
 			return err
 		}

@@ -119,7 +119,8 @@ func (r *runner) source(ctx context.Context, a *array, checkpoint *plan.Snapshot
 	switch file := r.files[a.Name]; {
 	case a.written && checkpoint.Resume != nil:
 		bound := checkpoint.Find(plan.RankBound, a.Name, 0)
-		if a.rankBound = bound != nil; a.rankBound {
+		a.rankBound = bound != nil
+		if bound != nil {
 			a.partial = bound.Partial
 		}
 		_, source, err := checkpoint.Open(ctx, r.Store, a.Name)

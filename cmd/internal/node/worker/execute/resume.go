@@ -52,7 +52,10 @@ func (r *runner) obstacleTo(checkpoint *plan.Snapshot, steps []*step) string {
 			return fmt.Sprintf("each of the checkpoint's %d ranks had its own %s, and the job now has %d", checkpoint.Ranks, private.Name, r.layout.Size)
 		}
 	}
-	if tie := r.tieToRanks(checkpoint, steps); tie != "" && checkpoint.Ranks != r.layout.Size {
+	if checkpoint.Ranks == r.layout.Size {
+		return ""
+	}
+	if tie := r.tieToRanks(checkpoint, steps); tie != "" {
 		return fmt.Sprintf("the checkpoint is of %d ranks, the job now has %d, and its state may depend on that, since it %s", checkpoint.Ranks, r.layout.Size, tie)
 	}
 	return ""
@@ -126,20 +129,15 @@ func (r *runner) restorePrivate(ctx context.Context, checkpoint *plan.Snapshot) 
 func (r *runner) restoreEnds(ctx context.Context, checkpoint *plan.Snapshot) error {
 	for _, a := range r.arraysWhere(func(a *array) bool { return a.written && a.hasHalos() }) {
 		outermost := [2]int{0, int(min(int64(checkpoint.Ranks), a.Groups())) - 1}
-		for side, halo := range r.layout.Halos(a.Array, r.rank) {
-			beyond := a.beyondEnds()[side]
-			outside := halo.Overlap(beyond)
+		err := r.eachEnd(a, func(side int, rows cuda.Array, offset int64) error {
 			end := checkpoint.Find(haloKinds[side], a.Name, outermost[side])
-			if outside.Rows == 0 || end == nil {
-				continue
+			if end == nil {
+				return nil
 			}
-			rows, err := a.rowsWithin(a.halos[side], halo, outside)
-			if err == nil {
-				err = r.write(ctx, over(rows), end.Content.Open(ctx, r.Store), (outside.Offset-beyond.Offset)*a.RowBytes(), rows.Size())
-			}
-			if err != nil {
-				return err
-			}
+			return r.write(ctx, over(rows), end.Content.Open(ctx, r.Store), offset, rows.Size())
+		})
+		if err != nil {
+			return err
 		}
 	}
 	return nil
