@@ -17,7 +17,7 @@ steps:
       - {kernel: mix, threads: cells.rows, args: [cells, next, cells.rows]}
       - swap: [cells, next]
   - {kernel: add, threads: cells.rows, args: [cells, cells.rows, total]}
-  - {kernel: keep, threads: 1, args: [total, sums]}
+  - {copy: total, into: sums}  # so that a wrong total can be traced to its rank
   - allreduce: [total]
 
 outputs: {cells: cells.csv, total: total.csv, sums: sums.csv}

@@ -19,6 +19,3 @@ __global__ void add(const unsigned *cells, long long rows, unsigned *total) {
   long long row = thread_row();
   if (row < rows) atomicAdd(total, cells[row]);
 }
-
-// keep saves a rank's own sum before the allreduce, so that a wrong total can be traced to its rank.
-__global__ void keep(const unsigned *total, unsigned *sum) { *sum = *total; }
