@@ -429,4 +429,5 @@ def test_the_benchmark_under_torchrun(isolated):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "2", "--master-addr", "127.0.0.1", "--master-port", "29500"]
     ranks = isolated('ip link set lo up && "$@"', *torchrun, "-m", "muster.torch.bench", "--sizes", "8", "4096", "--rounds", "1", "--seconds", "0")
     assert ranks.returncode == 0, ranks.stderr
-    assert [line.split()[0] for line in ranks.stdout.splitlines()[-2:]] == ["8", "4096"]  # Some releases of Gloo print among the headings.
+    lines = [line for line in ranks.stdout.splitlines() if line and "Gloo]" not in line and "connected" not in line]  # Gloo may announce its peers.
+    assert [line.split()[0] for line in lines] == ["2", "bytes", "8", "4096"]
