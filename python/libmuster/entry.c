@@ -90,5 +90,5 @@ static void fail_if_successful(int status, void *unused) {
   _exit(1);
 }
 
-// So is this. It makes the process exit with 1 in place of 0, which an exit handler in Python cannot do.
+// This too is only for the Python package. It makes the process exit with 1 in place of 0, which an exit handler in Python cannot do.
 void muster_fail_at_exit(void) { on_exit(fail_if_successful, NULL); }

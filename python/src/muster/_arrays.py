@@ -56,6 +56,8 @@ def find(array: Array, stream: int) -> Memory:
 
 def is_wrapper(tensor: "Tensor") -> bool:
     """A wrapper, such as a DTensor, has no memory of its own. Its data_ptr is only its offset."""
+    if type(tensor) is sys.modules["torch"].Tensor:
+        return False
     return tensor.numel() > 0 and tensor.data_ptr() == tensor.storage_offset() * tensor.element_size()
 
 
@@ -63,7 +65,7 @@ def _check_tensor(tensor: "Tensor") -> None:
     """PyTorch exports these through DLPack, although their memory does not hold their elements."""
     if tensor.is_neg():
         raise ValueError("the tensor is a negated view of its memory; pass tensor.resolve_neg()")
-    if type(tensor) is not sys.modules["torch"].Tensor and is_wrapper(tensor):
+    if is_wrapper(tensor):
         raise TypeError(f"a {type(tensor).__name__} does not hold its own elements; pass the plain tensor within it")
 
 

@@ -30,16 +30,12 @@ def _dense(tensor: Tensor) -> Tensor:
     """Returns the tensor if its memory holds its elements in order, and otherwise a copy whose memory does."""
     if tensor.layout is not torch.strided:
         raise TypeError(f"the backend muster takes only dense tensors, and this one is {tensor.layout}")
-    if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg() and not _is_wrapper(tensor):
+    if tensor.is_contiguous() and not tensor.is_conj() and not tensor.is_neg() and not is_wrapper(tensor):
         return tensor
     copy = tensor.detach().clone(memory_format=torch.contiguous_format)  # That of a functional collective's result is a plain tensor.
-    if _is_wrapper(copy):
+    if is_wrapper(copy):
         raise TypeError(f"the backend muster takes only tensors that hold their own elements, and this one is a {type(tensor).__name__}")
     return copy
-
-
-def _is_wrapper(tensor: Tensor) -> bool:
-    return type(tensor) is not Tensor and is_wrapper(tensor)
 
 
 def _fill(tensor: Tensor, values: Tensor) -> None:
