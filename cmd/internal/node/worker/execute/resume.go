@@ -55,14 +55,14 @@ func (r *runner) obstacleTo(checkpoint *plan.Snapshot, steps []*step) string {
 	if checkpoint.Ranks == r.layout.Size {
 		return ""
 	}
-	if tie := r.tieToRanks(checkpoint, steps); tie != "" {
+	if tie := r.tieToRanks(steps); tie != "" {
 		return fmt.Sprintf("the checkpoint is of %d ranks, the job now has %d, and its state may depend on that, since it %s", checkpoint.Ranks, r.layout.Size, tie)
 	}
 	return ""
 }
 
 // tieToRanks says how state that looks the same on all ranks may still hold only for that number of them, or returns "".
-func (r *runner) tieToRanks(checkpoint *plan.Snapshot, steps []*step) string {
+func (r *runner) tieToRanks(steps []*step) string {
 	if r.layout.TiedToRanks != "" {
 		return "uses " + r.layout.TiedToRanks
 	}
@@ -72,29 +72,21 @@ func (r *runner) tieToRanks(checkpoint *plan.Snapshot, steps []*step) string {
 			return fmt.Sprintf("has the variable %s, which is not const", v.name)
 		}
 	}
-	// The checkpoint lies in the innermost loop on its path.
-	loop := &step{body: steps}
-	for _, pass := range checkpoint.Resume {
-		loop = loop.body[pass.Step]
-	}
-	if a := preparedIndex(flatten(steps), flatten(loop.body)); a != nil {
-		return fmt.Sprintf("prepares the integers of %s for its loop, and they may be row numbers", a.Name)
+	if a := possibleRowNumbers(flatten(steps)); a != nil {
+		return fmt.Sprintf("computes the integers of %s, which may be row numbers; give %[1]s stream: true if its kernels do not depend on how its rows are split", a.Name)
 	}
 	return ""
 }
 
-// preparedIndex returns a shard of integers that a kernel outside a loop writes for another within it, or nil.
-// That is how a list of rows or a sort order looks, whose numbers count from the rank's first row.
-func preparedIndex(all, inLoop []*step) *array {
-	for _, writer := range all {
-		if writer.Kind != plan.Launch || slices.Contains(inLoop, writer) {
+// possibleRowNumbers returns a shard of integers that a kernel writes, or nil. It may be a list of rows or a sort order, whose
+// numbers count from the rank's first row. A kernel that takes a shard with stream: true has promised not to depend on the split.
+func possibleRowNumbers(steps []*step) *array {
+	for _, s := range steps {
+		if s.Kind != plan.Launch || slices.ContainsFunc(s.arrays, func(a *array) bool { return a.Stream }) {
 			continue
 		}
-		for _, a := range writer.writes {
-			takes := func(s *step) bool {
-				return s.Kind == plan.Launch && s.Call.Kernel != writer.Call.Kernel && slices.Contains(s.arrays, a)
-			}
-			if a.Shard && !a.Type.IsFloat() && a.Type.Size() >= 4 && slices.ContainsFunc(inLoop, takes) {
+		for _, a := range s.writes {
+			if a.Shard && !a.Type.IsFloat() && a.Type.Size() >= 4 {
 				return a
 			}
 		}
