@@ -303,6 +303,18 @@ func TestAGPUThatFailedItsWorkersTestStaysOutAcrossRestarts(t *testing.T) {
 	}
 }
 
+func TestAJobThatMayNotBeRequeuedFailsWithItsWorkersTest(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t), "a", 1)
+	a.Set(a.uuids[0], standin.Corrupting, 1)
+	a.startNode("a")
+	a.writeCountingJob()
+	status := a.awaitStatus(a.submit("-f", "count/job.yaml", "--device", "gpu", "--no-requeue"), func(s job.Status) bool { return s.State.Ended() })
+	if status.State != job.Failed || status.Failure.Code != job.FailureGPU || !strings.Contains(status.Failure.Message, "self-test") {
+		t.Errorf("got %+v with %+v", status, status.Failure)
+	}
+}
+
 func TestRanksThatSucceedJustAfterAFatalXidRunAgain(t *testing.T) {
 	t.Parallel()
 	a := newAiling(newCluster(t), "a", 2)
