@@ -59,8 +59,23 @@ def test_a_hook_may_wait_for_calls_in_its_callbacks(on_ranks):
     on_ranks(2, program)
 
 
-def test_callbacks_take_their_turn_among_the_calls(on_ranks):
-    on_ranks(2, lambda _: torch_checks.check_callbacks("cpu"))
+@pytest.mark.parametrize("check", ["callbacks", "waiting_for_callbacks", "waiting_by_tensor", "uneven_inputs"])
+def test_the_order_and_the_end_of_asynchronous_calls(on_ranks, check):
+    on_ranks(2, lambda _: getattr(torch_checks, f"check_{check}")("cpu"))
+
+
+def test_other_futures_are_left_alone(on_ranks):
+    class Unhashable(torch.futures.Future):
+        __hash__ = None
+
+    def program(rank):
+        ours, other = dist.barrier(async_op=True).get_future(), Unhashable()
+        other.add_done_callback(lambda _: None)
+        futures = [other.then(lambda done: done.value() + 1), torch.futures.collect_all([ours, other]).then(lambda _: 3)]
+        other.set_result(1)
+        assert torch.futures.wait_all(futures) == [2, 3]
+
+    on_ranks(2, program)
 
 
 def test_a_callback_that_comes_too_late_for_another_group_is_refused(on_ranks):
@@ -77,6 +92,23 @@ def test_a_callback_that_comes_too_late_for_another_group_is_refused(on_ranks):
         for call in late.wait, dist.barrier:
             with pytest.raises(RuntimeError, match="have raced to make calls"):
                 call()
+
+    on_ranks(2, program)
+
+
+def test_a_refusal_that_only_a_callback_has_seen_fails_the_groups_end(on_ranks):
+    def program(rank):
+        group = dist.new_group()
+        if rank == 0:
+            work = dist.irecv(torch.ones(1), 1)
+            work.get_future().add_done_callback(lambda _: dist.barrier(group))
+        dist.barrier(group)
+        if rank == 1:
+            dist.send(torch.ones(1), 0)
+            return
+        work.wait()
+        with pytest.raises(muster.Error, match="have raced to make calls"):
+            dist.destroy_process_group(group)
 
     on_ranks(2, program)
 
@@ -282,7 +314,7 @@ def test_a_first_message_needs_neither_rank_0_nor_the_store(on_ranks):
 def interrupt_the_wait():
     def is_waiting():
         stack = traceback.extract_stack(sys._current_frames()[threading.main_thread().ident])
-        return any(frame.filename.endswith("lane.py") and "_done.wait" in frame.line for frame in stack)
+        return any(frame.filename.endswith("lane.py") and "over.wait" in frame.line for frame in stack)
 
     wait_for(is_waiting)
     signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)

@@ -246,6 +246,47 @@ def check_callbacks(device):
         assert (first[0].item(), second[0].item(), ratio.wait()[0].item()) == (size**2, 100 * size**2, 100), name
 
 
+def check_waiting_for_callbacks(device):
+    """As with Gloo, a call has ended only once its future is complete and its callbacks have run, even behind a later call."""
+    size, store = dist.get_world_size(), dist.distributed_c10d._get_default_store()
+    for name, derive in {"its own": lambda f: f, "collected": lambda f: torch.futures.collect_all([f])}.items():
+        if dist.get_rank() > 0:
+            store.get(name)
+        work = dist.all_reduce(total := torch.ones(1, device=device), async_op=True)
+        dist.all_reduce(torch.ones(1 << 22, device=device), async_op=True)
+        derive(work.get_future()).then(lambda _, total=total: total.div_(size).item())
+        store.set(name, "added")
+        work.wait()
+        assert total == 1, name
+    for _ in range(50):
+        work = dist.all_reduce(torch.ones(1, device=device), async_op=True)
+        future = work.get_future()
+        work.wait()
+        assert future.value()[0] == size
+
+
+def check_waiting_by_tensor(device):
+    """A compiled graph waits for a call that was started outside it by naming its tensor."""
+    from torch.distributed._functional_collectives import allow_inflight_collective_as_graph_input_ctx, wait_tensor
+
+    with allow_inflight_collective_as_graph_input_ctx():
+        work = dist.all_reduce(total := torch.ones(1 << 22, device=device), async_op=True)
+        wait_tensor(total)
+        assert work.is_completed()
+        dist.all_reduce(total, async_op=True).wait()
+    assert torch._C._distributed_c10d._get_work_registry_size() == 0
+
+
+def check_uneven_inputs(device):
+    """DDP's C++ code keeps a call from its forward pass, to learn in the backward pass how many ranks are left."""
+    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1, device=device))
+    with model.join(divide_by_initial_world_size=False):
+        for _ in range(2 + dist.get_rank()):
+            model.zero_grad()
+            model(torch.ones(1, device=device)).backward()
+            torch.testing.assert_close(model.module.bias.grad.item(), 1.0)
+
+
 def check_stream_order():
     """A call must follow slow work on the caller's stream, whichever that is."""
     for stream in torch.cuda.default_stream(), torch.cuda.Stream():
@@ -274,6 +315,9 @@ if __name__ == "__main__":
     compare_training(device)
     check_messages_to_self(device)
     check_callbacks(device)
+    check_waiting_for_callbacks(device)
+    check_waiting_by_tensor(device)
+    check_uneven_inputs(device)
     if device == "cuda":
         check_stream_order()
     print("checked on", device)

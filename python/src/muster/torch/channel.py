@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import torch
+from torch._C import _distributed_c10d as c10d
 
 from muster.comm import Comm
 from muster.errors import Error, MismatchError, PeerError, Timeout
@@ -40,10 +41,13 @@ class Channel:
         self._refusal: Error | None = None  # why it will never connect
         self._failed: list[Work] = []  # asynchronous calls
         self._latest = Place(-1, False)  # of the last call that has begun
+        self._told_of_race = False  # A call outside any callback has been refused.
 
     def submit(self, job: Job, results: Sequence[torch.Tensor], asynchronous: bool) -> Work:
         if asynchronous:
             work = Work(results, self._give_up, self.lane)
+            if c10d._allow_inflight_collective_as_graph_input():
+                work.register()
             return self.lane.start(work, functools.partial(self._perform, job, current_place(), work))
         self.lane.run(functools.partial(self._perform, job, current_place()), self._give_up)
         if self._failed and (unheeded := self._take_unheeded()):
@@ -68,6 +72,8 @@ class Channel:
                 raise
         if unheeded:
             raise unheeded
+        if self._latest == END and not self._told_of_race:
+            raise Error(OUT_OF_ORDER)
 
     def _take_unheeded(self) -> Error | None:
         """Returns the error of a call whose result nobody has asked for. Otherwise the program would go on as if it had been made."""
@@ -80,6 +86,7 @@ class Channel:
     def _perform(self, job: Job, place: Place, work: Work | None = None) -> None:
         try:
             if place.number < self._latest.number and (place.in_callback or self._latest.in_callback):
+                self._told_of_race |= not place.in_callback
                 self._refuse_all()
             self._latest = place
             self._run(job)

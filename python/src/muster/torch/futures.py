@@ -16,7 +16,8 @@ import itertools
 import threading
 import weakref
 from collections.abc import Callable
-from typing import NamedTuple, TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import NamedTuple, TypeVar
 
 import torch
 from torch._C import Future
@@ -24,10 +25,22 @@ from torch._C import Future
 Value = TypeVar("Value")
 Result = TypeVar("Result")
 
-# Returns a future that completes once the calls so far have ended, or None if the caller need not wait for them.
-NextTurn: TypeAlias = "Callable[[], Future[None] | None]"
 
-_turns: weakref.WeakKeyDictionary[object, NextTurn] = weakref.WeakKeyDictionary()  # by future
+class Turn(NamedTuple):
+    begun: Future[None]  # completes once the lane's earlier calls have ended
+    over: threading.Event
+
+
+@dataclass
+class Callbacks:
+    """Stands for the callbacks of one call's future, and of the futures that come of it."""
+
+    next_turn: Callable[[], Turn | None]  # of the call's lane; None means that the caller need not wait
+    over: threading.Event  # is set once the call has ended and the callbacks so far have run
+
+
+# By future, the calls that it comes of. They are all on one lane. None are listed if it comes of several lanes, or of other futures too.
+_origins: weakref.WeakKeyDictionary[object, list[Callbacks]] = weakref.WeakKeyDictionary()
 _then, _add_done_callback, _collect_all = Future.then, Future.add_done_callback, torch._C._collect_all
 
 
@@ -49,10 +62,14 @@ def current_place() -> Place:
     return _running.callback or Place(next(_numbers), False)
 
 
-def take_turns(future: object, next_turn: NextTurn) -> None:
+def take_turns(future: object, origins: list[Callbacks]) -> None:
     """Makes a future's callbacks wait for their turn, and those of the futures that come of it."""
     _wrap_pytorch()
-    _turns[future] = next_turn
+    _origins[future] = origins
+
+
+def _is_ours(future: object) -> bool:
+    return type(future) is Future and future in _origins  # A subclass may not be hashable.
 
 
 def _schedule(future: Future[Value], callback: Callable[[Future[Value]], Result]) -> tuple[Future[None] | None, Callable[[Future[Value]], Result]]:
@@ -66,20 +83,26 @@ def _schedule(future: Future[Value], callback: Callable[[Future[Value]], Result]
         finally:
             _running.callback = outer
 
-    return None if future.done() else _turns[future](), placed
+    origins = _origins[future]
+    turn = origins[0].next_turn() if origins and not future.done() else None
+    if turn is None:
+        return None, placed
+    for origin in origins:
+        origin.over = turn.over
+    return turn.begun, placed
 
 
 def _then_in_turn(future: Future[Value], callback: Callable[[Future[Value]], object]) -> object:
-    if future not in _turns:
+    if not _is_ours(future):
         return _then(future, callback)
     turn, placed = _schedule(future, callback)
     chained = _then(future, placed) if turn is None else _then(turn, lambda _: _then(future, placed).wait())
-    take_turns(chained, _turns[future])
+    take_turns(chained, _origins[future])
     return chained
 
 
 def _add_in_turn(future: Future[Value], callback: Callable[[Future[Value]], None]) -> None:
-    turn, placed = _schedule(future, callback) if future in _turns else (None, callback)
+    turn, placed = _schedule(future, callback) if _is_ours(future) else (None, callback)
     if turn is None:
         _add_done_callback(future, placed)
     else:
@@ -87,9 +110,11 @@ def _add_in_turn(future: Future[Value], callback: Callable[[Future[Value]], None
 
 
 def _collect_in_turn(futures: list[Future[Value]]) -> object:
-    collected, turns = _collect_all(futures), {_turns.get(future) for future in futures}
-    if any(turns):
-        take_turns(collected, (turns.pop() if len(turns) == 1 else None) or (lambda: None))  # Several lanes have no turn in common.
+    collected, parts = _collect_all(futures), [_origins[future] for future in futures if _is_ours(future)]
+    if parts:
+        origins = [origin for part in parts for origin in part]
+        one_lane = len(parts) == len(futures) and all(parts) and len({origin.next_turn for origin in origins}) == 1
+        take_turns(collected, origins if one_lane else [])
     return collected
 
 

@@ -21,6 +21,7 @@ from muster.errors import Error, Timeout
 from muster.torch import operations
 from muster.torch.channel import Channel, GpuChannel, Job, renumber
 from muster.torch.compiler import hide_from_compiler
+from muster.torch.ddp import keep_forward_calls
 from muster.torch.lane import Lane, Work
 
 NAME = "muster"
@@ -67,6 +68,7 @@ class ProcessGroup(dist.ProcessGroup):
         self._own_store = c10d.HashStore()  # where this rank meets itself, for the messages that it sends there
         self._adding = threading.Lock()
         _groups[self] = None
+        keep_forward_calls()
 
     # Collectives. Where a method has two names, PyTorch's releases differ. A job may run later, so it has copies of the program's lists.
 

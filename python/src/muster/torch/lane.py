@@ -7,18 +7,19 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
+from torch._C import _distributed_c10d as c10d
 from torch.futures import Future
 
 from muster.errors import Error, Timeout
 from muster.torch.compiler import hide_from_compiler
-from muster.torch.futures import take_turns
+from muster.torch.futures import Callbacks, Turn, take_turns
 
 MAX_QUEUED = 1 << 16  # Beyond this a caller waits for room.
 
 
 @hide_from_compiler
 class Work(dist.Work):
-    """An asynchronous call. It is complete once its results can be used, on any stream.
+    """An asynchronous call. It is complete once its results can be used, on any stream, and its future's callbacks have run.
 
     `give_up` makes it fail, and is called when a signal handler raises during the wait for it.
     """
@@ -28,7 +29,10 @@ class Work(dist.Work):
         self.heeded = False  # The program has asked how the call went.
         self._results, self._give_up, self._lane = list(results), give_up, lane
         self._error: Exception | None = None
-        self._done = threading.Event()
+        self._ended = False  # It has, but its callbacks may not have run.
+        self._registered = False
+        self.performed = threading.Event()
+        self._callbacks = Callbacks(lane.next_turn, self.performed)
         self._future: Future[list[torch.Tensor]] = Future(devices=lane.devices)
 
     def perform(self, task: Callable[[], None]) -> None:
@@ -36,37 +40,51 @@ class Work(dist.Work):
             task()
         except Exception as error:
             self._error = error
-        self._done.set()
+        self._ended = True
         if self._error:
             self._future.set_exception(self._error)  # type: ignore[arg-type]
         else:
             self._future.set_result(self._results)
+        self.performed.set()
+
+    def register(self) -> None:
+        """Lets the program wait for the call by naming a result, as a compiled graph does with `wait_tensor`."""
+        self._registered = True
+        for tensor in self._results:
+            c10d._register_work(tensor, self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         self.heeded = True
-        if not self._done.is_set() and self._lane.is_current:
+        if not self._lane.is_current:
+            self._await_callbacks(timeout)
+        elif not self._ended:
             raise Error("a future's callback cannot wait for a call that was made after the callback was added")
-        seconds = timeout.total_seconds() if timeout else None
+        if self._error:
+            raise self._error
+        return True
+
+    def _await_callbacks(self, timeout: timedelta | None) -> None:
         try:
-            done = self._done.wait(seconds)
+            done = self._callbacks.over.wait(timeout.total_seconds() if timeout else None)
         except BaseException:
             self._give_up()
             raise
         if not done:
             raise Timeout(f"the call had not ended after {timeout}")
-        if self._error:
-            raise self._error
-        return True
+        if self._registered:
+            self._registered = False
+            for tensor in self._results:
+                torch.ops._c10d_functional.wait_tensor(tensor)  # Only this takes it out of PyTorch's registry, which would keep it forever.
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         self.heeded = True
         # To PyTorch's C++ code, such as DDP's, an exception is a value like any other unless a callback has raised it.
         future = self._future.then(lambda done: done.value())
-        take_turns(future, self._lane.next_turn)
+        take_turns(future, [self._callbacks])
         return future
 
     def is_completed(self) -> bool:
-        return self._done.is_set()
+        return self._ended if self._lane.is_current else self._callbacks.over.is_set()
 
     def is_success(self) -> bool:
         return self.exception() is None
@@ -120,13 +138,12 @@ class Lane:
             self._queue.put((work, task))
         return work
 
-    def next_turn(self) -> Future[None] | None:
-        """Returns a future that completes on the lane's thread, after the tasks so far. That thread itself need not wait."""
+    def next_turn(self) -> Turn | None:
+        """Returns a turn that begins on the lane's thread, after the tasks so far. That thread itself need not wait."""
         if self.is_current:
             return None
-        turn: Future[None] = Future(devices=self.devices)
-        self.start(Work([], lambda: None, self), lambda: turn.set_result(None))
-        return turn
+        begun: Future[None] = Future(devices=self.devices)
+        return Turn(begun, self.start(Work([], lambda: None, self), lambda: begun.set_result(None)).performed)
 
     def drain(self) -> None:
         if not self.is_current:
