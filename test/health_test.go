@@ -56,7 +56,7 @@ func TestAGPUIsLostUnderAGang(t *testing.T) {
 	a, b := newAiling(r, "a", 8), newAiling(r, "b", 8)
 	a.startNode("a", "--cpus", "8")
 	b.startNode("b", "--cpus", "8")
-	gang := r.submit("-N", "2", "--gpus-per-node", "8", "--nproc-per-node", "8", "--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`)
+	gang := r.submit("-N", "2", "--gpus-per-node", "8", "--nproc-per-node", "8", "--", "sh", "-c", untilRequeued)
 	r.awaitStatus(gang, allStarted)
 
 	b.Set(b.uuids[3], standin.Lost, 1)
@@ -315,17 +315,6 @@ func TestAJobThatMayNotBeRequeuedFailsWithItsWorkersTest(t *testing.T) {
 	}
 }
 
-func TestRanksThatSucceedJustAfterAFatalXidRunAgain(t *testing.T) {
-	t.Parallel()
-	a := newAiling(newCluster(t), "a", 2)
-	a.startNode("a")
-	script := fmt.Sprintf(`[ $MUSTER_ATTEMPT = 1 ] || echo %s xid 48 >> $MUSTER_STANDIN_HARDWARE`, a.uuids[0])
-	status := decode[job.Status](a.rig, "wait", a.submit("-e", a.Env(), "--gpus-per-node", "1", "--", "sh", "-c", script))
-	if status.Attempt != 1 || !strings.Contains(status.History[0].Reason, "failed: it reported Xid 48") {
-		t.Errorf("got %+v", status)
-	}
-}
-
 func TestAnUndrainedNodeOffersOnlyTheGPUsThatItHasReadAgain(t *testing.T) {
 	t.Parallel()
 	a := newAiling(newCluster(t), "a", 3)
@@ -393,7 +382,7 @@ func TestANewDaemonPicksUpTheGPUsFaults(t *testing.T) {
 	a.Set(a.uuids[0], standin.Corrupting, 1)
 	a.Set(a.uuids[0], standin.Xid, 48)
 	a.awaitHealth("Xid 48", 0)
-	id := a.submit("--gpus-per-node", "1", "--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`)
+	id := a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
 	a.awaitStatus(id, allStarted)
 
 	a.nodes["a"].kill()

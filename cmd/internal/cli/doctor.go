@@ -205,6 +205,7 @@ func (o *doctorOptions) tryLocally(ctx context.Context, spec *job.Spec, found []
 	for i := range nodes {
 		nodes[i].Devices = slices.DeleteFunc(nodes[i].Devices, func(d job.Device) bool { return d.Kind == job.GPU && spec.Device == job.CPU })
 	}
+	report.Add(doctor.OutOfService(nodes))
 	o.runJobs(ctx, c, nodes, doctor.OnEach(nodes, found), time.Minute, report)
 	return nil
 }

@@ -116,6 +116,7 @@ func runNode(config node.Config, gpus string, log *logFlags) error {
 		return err
 	}
 	defer n.Close(interruptedTwice)
+	reloads.node.Store(n)
 	offer := n.Offer()
 	fmt.Printf("Node %s is ready at %s. CPU slots: %d. GPUs: %d.\n", offer.Name, offer.Address, offer.CPUs, len(config.GPUs))
 	select {

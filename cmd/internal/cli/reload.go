@@ -9,9 +9,11 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"sync/atomic"
 	"syscall"
 	"time"
 
+	"github.com/muster-gpu/muster/cmd/internal/node"
 	"github.com/muster-gpu/muster/internal/wire"
 )
 
@@ -26,6 +28,7 @@ type reloader struct {
 	path    string
 	hangUps chan os.Signal
 	broken  chan struct{}
+	node    atomic.Pointer[node.Node] // once it has started
 }
 
 // catchHangUps keeps a SIGHUP until a reloader runs.
@@ -69,17 +72,22 @@ func (r *reloader) run(ctx context.Context) {
 		case <-ctx.Done():
 			return
 		case <-r.hangUps:
-			r.execute(ctx, r.path)
+			r.execute(ctx, r.path, false)
 		case <-r.broken:
-			r.execute(ctx, r.path)
-			r.execute(ctx, runningProgram)
+			r.execute(ctx, r.path, true)
+			r.execute(ctx, runningProgram, true)
 		}
 	}
 }
 
-// execute returns only if the program cannot run.
-func (r *reloader) execute(ctx context.Context, path string) {
+// execute returns only if the program cannot run, or if the node is better off without a reload and is not forced.
+func (r *reloader) execute(ctx context.Context, path string, forced bool) {
 	err := tryProgram(ctx, path)
+	if n := r.node.Load(); n != nil && err == nil {
+		if unfit := n.PrepareReload(); !forced {
+			err = unfit
+		}
+	}
 	if ctx.Err() != nil {
 		return
 	}

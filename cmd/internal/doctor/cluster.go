@@ -60,10 +60,22 @@ func judgeNode(node *job.Node, checkup *job.Checkup) (findings []job.Finding) {
 			findings = append(findings, warn(notice, "`dmesg` and `nvidia-smi` on that host may say more"))
 		}
 	}
+	return append(findings, judgeDevices(node)...)
+}
+
+func judgeDevices(node *job.Node) (findings []job.Finding) {
 	for _, device := range node.Devices {
 		if device.Unhealthy != "" {
 			findings = append(findings, unhealthy(&device))
 		}
+	}
+	return findings
+}
+
+// OutOfService finds the devices that take no jobs, on nodes that Cluster has not checked.
+func OutOfService(nodes []job.Node) (findings []job.Finding) {
+	for _, node := range nodes {
+		findings = append(findings, attribute(node.Name, checkNode, judgeDevices(&node)...)...)
 	}
 	return findings
 }

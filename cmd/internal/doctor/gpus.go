@@ -62,7 +62,7 @@ func JudgeLeftOut(reasons []error) (findings []job.Finding) {
 		if errors.Is(why, inventory.ErrMIG) {
 			findings = append(findings, warn(why.Error(), driverFault(why).Advice))
 		} else {
-			findings = append(findings, fail(why.Error(), adviceForLostGPU))
+			findings = append(findings, fail(why.Error(), adviceForLostGPU+"; if it works again, reload the node"))
 		}
 	}
 	return findings
@@ -147,6 +147,7 @@ func judgeGPU(gpu inventory.Health) (findings []job.Finding) {
 		found bool
 		job.Finding
 	}{
+		{gpu.Recovery != "", fail("takes no jobs: "+gpu.Recovery, reset)},
 		{gpu.RepairFailed, fail("has bad memory that it could not set aside", "have it replaced; "+adviceToLeaveOut)},
 		{gpu.Prohibited, fail("is set to run no programs", "run nvidia-smi -c DEFAULT -i "+gpu.UUID)},
 		{gpu.Exclusive, warn("takes one process at a time, so a command cannot share it", "run nvidia-smi -c DEFAULT -i "+gpu.UUID)},

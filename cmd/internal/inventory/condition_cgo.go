@@ -77,35 +77,30 @@ func recoveryAction(lib nvml.Interface, device nvml.Device) Condition {
 	return Condition{}
 }
 
-// watch adds a GPU that has been found to the set of events, unless it is there. It is for use within a call.
+// watch gives a GPU that has been found a set of events, unless it has one. It is for use within a call.
 func (m *Monitor) watch(uuid string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	h := m.handles[uuid]
-	if h.watched || h.device == nil || !has(m.lib, "nvmlEventSetWait_v2") {
+	if h.events != nil || h.device == nil || !has(m.lib, "nvmlEventSetWait_v2") {
 		return
 	}
-	if m.events == nil {
-		events, status := m.lib.EventSetCreate()
-		if status != nvml.SUCCESS {
-			return
-		}
-		m.events = events
+	events, status := m.lib.EventSetCreate()
+	if status != nvml.SUCCESS {
+		return
 	}
-	switch h.device.RegisterEvents(nvml.EventTypeXidCriticalError, m.events) {
-	case nvml.SUCCESS, nvml.ERROR_NOT_SUPPORTED: // Some GPUs and sandboxes have no events.
-		h.watched = true
+	h.events = events
+	// Some GPUs and sandboxes have no events. Their sets stay empty.
+	if status = h.device.RegisterEvents(nvml.EventTypeXidCriticalError, events); status != nvml.SUCCESS && status != nvml.ERROR_NOT_SUPPORTED {
+		h.dropEvents()
 	}
 }
 
-// dropEvents needs m.mu, unless the monitor is closed and no call is under way.
-func (m *Monitor) dropEvents() {
-	if m.events != nil {
-		_ = m.events.Free()
-		m.events = nil
-	}
-	for _, h := range m.handles {
-		h.watched = false
+// dropEvents needs the monitor's lock, unless that is closed and no call is under way.
+func (h *handle) dropEvents() {
+	if h.events != nil {
+		_ = h.events.Free()
+		h.events = nil
 	}
 }
 
@@ -118,17 +113,15 @@ func (m *Monitor) Xids() (xids []Xid) {
 	defer end()
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	for read := 0; m.events != nil && read < maxXids; read++ {
-		event, status := m.events.Wait(0)
-		if status == nvml.ERROR_TIMEOUT {
-			break
-		}
-		if status != nvml.SUCCESS { // One lost GPU spoils the whole set. Condition makes a new one of the others.
-			m.dropEvents()
-			break
-		}
-		for uuid, h := range m.handles {
-			if xid := (Xid{uuid, int(event.EventData)}); h.device == event.Device && !slices.Contains(xids, xid) {
+	for uuid, h := range m.handles {
+		for read := 0; h.events != nil && read < maxXids; read++ {
+			event, status := h.events.Wait(0)
+			if status == nvml.ERROR_TIMEOUT {
+				break
+			}
+			if status != nvml.SUCCESS { // Condition makes a new set if the GPU still answers.
+				h.dropEvents()
+			} else if xid := (Xid{uuid, int(event.EventData)}); !slices.Contains(xids, xid) {
 				xids = append(xids, xid)
 			}
 		}

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/testrig/gputest"
@@ -81,9 +82,13 @@ func TestALostGPUHidesNeitherTheOthersNorTheirXids(t *testing.T) {
 	uuids := standin.UUIDs(4, "a")
 	hardware, monitor := monitored(t)
 	conditionOf(monitor, uuids[0])
+	conditionOf(monitor, uuids[2])
 	hardware.Set(uuids[0], standin.Lost, 1)
 	hardware.Set(uuids[1], standin.MIG, 1)
-	monitor.Xids()
+	hardware.Set(uuids[2], standin.Xid, 48)
+	if got := monitor.Xids(); !slices.Equal(got, []Xid{{uuids[2], 48}}) {
+		t.Errorf("just after the loss got %v", got)
+	}
 	if _, err := monitor.Load(uuids[3]); err != nil || conditionOf(monitor, uuids[3]) != (Condition{}) {
 		t.Errorf("a sound GPU has %+v, %v", conditionOf(monitor, uuids[3]), err)
 	}
@@ -99,6 +104,21 @@ func TestALostGPUHidesNeitherTheOthersNorTheirXids(t *testing.T) {
 	found, err := Find("all", cuda.GPUs)
 	if err != nil || len(found.GPUs) != 2 || len(found.LeftOut) != 2 || !errors.Is(found.LeftOut[1], ErrMIG) {
 		t.Errorf("found %+v, %v", found, err)
+	}
+}
+
+func TestAGPUOnWhichNVMLHangsIsLeftOut(t *testing.T) {
+	if !standin.Rerun(t, 3, "a") {
+		return
+	}
+	hardware, _ := monitored(t)
+	hardware.Set(standin.UUIDs(3, "a")[1], standin.Hung, 1)
+	cards, err := listCards(2 * time.Second)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if found, _ := sortOut(cards); len(found.GPUs) != 2 || len(found.GPUs[0].Links) != 1 || !strings.Contains(found.LeftOut[0].Error(), "GPU 1 is left out: NVML hangs") {
+		t.Errorf("found %+v", found)
 	}
 }
 
@@ -155,7 +175,7 @@ func TestGPUIsSoundAndCanBeLetGo(t *testing.T) {
 		if condition, xids := conditionOf(monitor, gpus[0].UUID), monitor.Xids(); condition.Fault != "" {
 			t.Errorf("got %+v and %v", condition, xids)
 		}
-		t.Logf("its Xids are watched: %t", monitor.events != nil && monitor.handles[gpus[0].UUID].watched)
+		t.Logf("its Xids are watched: %t", monitor.handles[gpus[0].UUID].events != nil)
 		monitor.Close()
 		err = monitor.Open()
 	}

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/muster-gpu/muster/cuda"
 	"github.com/muster-gpu/muster/internal/dl"
@@ -46,6 +47,9 @@ const UnifiedPercent = 75
 // NVLink is the highest rank in a GPU's Links.
 const NVLink = 10
 
+// ReadingTimeout is how long NVML has to answer about a GPU. A sound one keeps it waiting too, while the driver cleans up after a large job.
+const ReadingTimeout = time.Minute
+
 // Usage is the memory in use on a GPU.
 type Usage struct {
 	Used int64 // by all processes, without the driver's own reserve
@@ -62,6 +66,7 @@ type card struct {
 // The errors that have a remedy of their own. ErrVisibleDevices starts any that is about that variable's value.
 var (
 	ErrDriverNotLoaded = errors.New("NVIDIA's kernel driver is not loaded")
+	ErrHangs           = errors.New("NVML hangs when it is asked about it")
 	ErrMIG             = errors.New("MIG instances are not supported")
 	ErrVisibleDevices  = errors.New("CUDA_VISIBLE_DEVICES")
 )
@@ -75,7 +80,7 @@ func GPUs(selection string) ([]GPU, error) {
 // Found is the GPUs of a selection.
 type Found struct {
 	GPUs []GPU
-	// LeftOut has an error for each other one, which is lost or in MIG mode.
+	// LeftOut has an error for each other one, which is lost, hangs or is in MIG mode.
 	LeftOut []error
 }
 
@@ -89,7 +94,7 @@ func Find(selection string, askCUDA func() ([]cuda.Info, error)) (Found, error) 
 	if strings.EqualFold(selection, "none") || all && masked && hidesAll(mask) {
 		return Found{}, nil
 	}
-	cards, err := listCards()
+	cards, err := listCards(ReadingTimeout)
 	if err != nil {
 		if all && hasNoDriver(err) {
 			return Found{}, nil

@@ -146,7 +146,7 @@ func TestGPUMonitorSeesAnOpenContext(t *testing.T) {
 }
 
 func TestNoDriverMeansNone(t *testing.T) {
-	if _, err := listCards(); err == nil || HasNVIDIAHardware() {
+	if _, err := listCards(ReadingTimeout); err == nil || HasNVIDIAHardware() {
 		t.Skip("this host has NVIDIA's driver or hardware")
 	}
 	if gpus, err := GPUs("all"); gpus != nil || err != nil {

@@ -11,6 +11,8 @@ type Health struct {
 	UUID, Name string
 	// Lost says why the GPU cannot be used at all.
 	Lost error
+	// Recovery says what the driver wants done about it, if anything.
+	Recovery string
 	// MemoryErrors counts those that could not be corrected, since the driver was loaded.
 	MemoryErrors uint64
 	// RepairPending means that bad memory will be set aside at the next reset, and RepairFailed that it could not be.

@@ -49,6 +49,7 @@ func ask[T any](h *Health, lib nvml.Interface, what, function string, call func(
 
 func (h *Health) read(lib nvml.Interface, device nvml.Device) {
 	h.Name, _ = ask(h, lib, "name", "Name", device.GetName)
+	h.Recovery = recoveryAction(lib, device).Fault
 	h.MemoryErrors, _ = ask(h, lib, "ECC errors", "TotalEccErrors", func() (uint64, nvml.Return) {
 		return device.GetTotalEccErrors(nvml.MEMORY_ERROR_TYPE_UNCORRECTED, nvml.VOLATILE_ECC)
 	})

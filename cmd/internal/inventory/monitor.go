@@ -30,7 +30,6 @@ type Monitor struct {
 
 	mu      sync.Mutex
 	handles map[string]*handle // by UUID
-	events  nvml.EventSet      // has the GPUs whose handles are watched, or is nil
 }
 
 // handle is the result of a search for a GPU.
@@ -38,7 +37,7 @@ type handle struct {
 	device   nvml.Device
 	status   nvml.Return
 	searched time.Time
-	watched  bool
+	events   nvml.EventSet // is nil until it is watched. Each GPU has its own, since a lost one spoils the whole of its set.
 }
 
 // OpenMonitor starts NVML.
@@ -71,7 +70,9 @@ func (m *Monitor) Close() (done bool) {
 		return false
 	}
 	if m.lib != nil {
-		m.dropEvents()
+		for _, h := range m.handles {
+			h.dropEvents()
+		}
 		stopNVML()
 		m.lib = nil
 	}

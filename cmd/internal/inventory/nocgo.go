@@ -9,7 +9,7 @@ import (
 	"github.com/muster-gpu/muster/job"
 )
 
-func listCards() ([]card, error) { return nil, dl.ErrNoCgo }
+func listCards(time.Duration) ([]card, error) { return nil, dl.ErrNoCgo }
 
 // ReadHealth fails in a build without cgo.
 func ReadHealth([]string) (Driver, []Health, error) { return Driver{}, nil, dl.ErrNoCgo }

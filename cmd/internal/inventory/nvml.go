@@ -5,9 +5,11 @@ package inventory
 import (
 	"fmt"
 	"sync"
+	"time"
 
 	"github.com/NVIDIA/go-nvml/pkg/nvml"
 
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 	"github.com/muster-gpu/muster/internal/dl"
 )
 
@@ -64,7 +66,8 @@ func has(lib nvml.Interface, function string) bool {
 	return lib.Extensions().LookupSymbol(function) == nil
 }
 
-func listCards() ([]card, error) {
+// listCards gives NVML the timeout for each GPU.
+func listCards(timeout time.Duration) ([]card, error) {
 	lib, err := startNVML()
 	if err != nil {
 		return nil, err
@@ -78,12 +81,14 @@ func listCards() ([]card, error) {
 	devices := make([]nvml.Device, count)
 	for i := range cards {
 		c := &cards[i]
-		c.Index, c.Links = i, map[string]int{}
-		if devices[i], status = lib.DeviceGetHandleByIndex(i); status != nvml.SUCCESS {
-			c.unusable = failure("open it", status)
+		var opened card
+		var device nvml.Device
+		if hang.ReturnsWithin(timeout, func() { opened, device = openCard(i) }) {
+			*c, devices[i] = opened, device
 		} else {
-			c.unusable, c.Minor = describe(lib, devices[i], &c.GPU), minorOf(lib, devices[i])
+			c.unusable = ErrHangs
 		}
+		c.Index, c.Links = i, map[string]int{}
 		for j, other := range cards[:i] {
 			if c.unusable == nil && other.unusable == nil {
 				rank := rankLink(devices[i], devices[j])
@@ -92,6 +97,21 @@ func listCards() ([]card, error) {
 		}
 	}
 	return cards, nil
+}
+
+// openCard is a user of NVML in its own right, so that the library is not shut down under a call that hangs.
+func openCard(index int) (c card, _ nvml.Device) {
+	lib, err := startNVML()
+	if err != nil {
+		return card{unusable: err}, nil
+	}
+	defer stopNVML()
+	device, status := lib.DeviceGetHandleByIndex(index)
+	if status != nvml.SUCCESS {
+		return card{unusable: failure("open it", status)}, nil
+	}
+	c.unusable, c.Minor = describe(lib, device, &c.GPU), minorOf(lib, device)
+	return c, device
 }
 
 func minorOf(lib nvml.Interface, device nvml.Device) int {

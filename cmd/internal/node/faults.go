@@ -16,13 +16,11 @@ import (
 
 const (
 	faultInterval = 500 * time.Millisecond
-	// lastLookTimeout bounds how long an attempt that has ended waits to hear from NVML whether its GPUs are at fault.
-	lastLookTimeout = 5 * time.Second
-	// readingTimeout is long because a sound GPU keeps NVML waiting too, while the driver cleans up after a large job.
-	readingTimeout = time.Minute
-
-	nvmlHangs = "NVML hangs when it is asked about it"
+	// lookTimeout bounds how long an attempt's end, or its checkpoint, waits to hear from NVML whether its GPUs are at fault.
+	lookTimeout = 5 * time.Second
 )
+
+var nvmlHangs = inventory.Condition{Fault: inventory.ErrHangs.Error()}
 
 // watchGPUs reads Xids apart from conditions, and each GPU's condition apart from the others', since NVML can hang on a sick GPU.
 func (n *Node) watchGPUs() {
@@ -48,7 +46,7 @@ func (n *Node) readConditions(gpus ...inventory.GPU) {
 
 // readOrTimeOut passes a reading to observe. If that is overdue, it passes a fault meanwhile, since the reading cannot be interrupted.
 func readOrTimeOut(read func() (inventory.Condition, bool), observe func(inventory.Condition)) {
-	overdue := time.AfterFunc(readingTimeout, func() { observe(inventory.Condition{Fault: nvmlHangs}) })
+	overdue := time.AfterFunc(inventory.ReadingTimeout, func() { observe(nvmlHangs) })
 	condition, known := read()
 	overdue.Stop()
 	if known {
@@ -70,12 +68,7 @@ func (n *Node) readXids() {
 		n.config.Log.Warn("a GPU has reported an error", "gpu", gpu.Index, "uuid", gpu.UUID, "xid", xid.Number)
 		switch {
 		case xid.BlamesGPU():
-			cause := "it reported " + xid.String()
-			n.failGPU(gpu, inventory.Condition{Fault: cause, Fatal: true})
-			// An Xid is read some time after it came. So ranks that have ended since, however well, may have saved wrong results.
-			for _, a := range n.holders(gpu.UUID) {
-				a.blameGPU(gpu.UUID, cause)
-			}
+			n.failGPU(gpu, inventory.Condition{Fault: "it reported " + xid.String(), Fatal: true})
 		case xid.BlamesProgram():
 			holders := n.holders(gpu.UUID)
 			for _, a := range holders {
@@ -102,8 +95,9 @@ func (n *Node) afterFault(gpu inventory.GPU, condition inventory.Condition, news
 	if !condition.Fatal {
 		return
 	}
+	// A fault is read some time after it came. So ranks that have ended since, however well, may have saved wrong results.
 	for _, a := range n.holders(gpu.UUID) {
-		if a.ranksGone.Err() == nil && !a.succeeded() && a.blameGPU(gpu.UUID, condition.Fault) {
+		if a.blameGPU(gpu.UUID, condition.Fault) && a.ranksGone.Err() == nil && !a.succeeded() {
 			a.advance(wire.Kill) // with no grace: what it would save may be wrong
 		}
 	}
@@ -156,6 +150,24 @@ func (a *attempt) blameGPU(uuid, cause string) bool {
 	return true
 }
 
+// look reads what has happened to some GPUs so far, without waiting for the next regular reading.
+func (n *Node) look(gpus ...inventory.GPU) {
+	answering := slices.DeleteFunc(slices.Clone(gpus), func(gpu inventory.GPU) bool { return n.monitor.Hanging(gpu.UUID, lookTimeout) })
+	hang.ReturnsWithin(lookTimeout, func() {
+		n.readXids()
+		n.readConditions(answering...)
+	})
+}
+
+// vouchFor returns an error if what a GPU has computed so far may be wrong.
+func (n *Node) vouchFor(gpu inventory.GPU) error {
+	n.look(gpu)
+	if state := n.health.State(gpu.UUID); state.Fatal {
+		return fmt.Errorf("%s failed: %s", n.nameOf(gpu.UUID), state.Cause)
+	}
+	return nil
+}
+
 // lastLook comes before an attempt is Done. A rank often dies of its GPU's fault before the node's next reading, and would be
 // blamed. One that exits with 0 would pass for a success. And an Xid that it left behind would be put down to the next job.
 func (a *attempt) lastLook() {
@@ -165,12 +177,7 @@ func (a *attempt) lastLook() {
 		return
 	}
 	failed := slices.ContainsFunc(a.recorder.snapshot().Ranks, func(r wire.RankReport) bool { return r.Exit != nil && r.Exit.Code != 0 })
-	hang.ReturnsWithin(lastLookTimeout, func() {
-		n.readXids()
-		if failed {
-			n.readConditions(gpus...)
-		}
-	})
+	n.look(gpus...)
 	if !failed {
 		return
 	}

@@ -11,7 +11,7 @@ import (
 func TestAReadingThatHangsIsAFaultUntilItReturns(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		observed := make(chan inventory.Condition, 3)
-		for _, takes := range []time.Duration{readingTimeout / 2, 2 * readingTimeout} {
+		for _, takes := range []time.Duration{inventory.ReadingTimeout / 2, 2 * inventory.ReadingTimeout} {
 			readOrTimeOut(func() (inventory.Condition, bool) {
 				time.Sleep(takes)
 				return inventory.Condition{}, true

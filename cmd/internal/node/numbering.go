@@ -44,7 +44,7 @@ func numberingMain() error {
 
 // numbering returns how the host's GPUs are numbered now. If that cannot be found out it is empty, and ranks get UUIDs.
 func (n *Node) numbering(ctx context.Context) environment.Numbering {
-	if slices.ContainsFunc(n.config.GPUs, func(gpu inventory.GPU) bool { return n.health.State(gpu.UUID).Showing == nvmlHangs }) {
+	if slices.ContainsFunc(n.config.GPUs, func(gpu inventory.GPU) bool { return n.health.State(gpu.UUID).Showing == nvmlHangs.Fault }) {
 		return environment.Numbering{} // NVML's list would need an answer about that GPU too.
 	}
 	// A call that hangs in the driver keeps its goroutine. Later callers join it, and wait only for what is left of its timeout.

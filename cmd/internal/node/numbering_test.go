@@ -11,7 +11,7 @@ import (
 
 func TestNoCommandWaitsForAHangThatIsKnown(t *testing.T) {
 	for name, learn := range map[string]func(*Node){
-		"from a reading": func(n *Node) { n.health.Observe(time.Now(), "a", inventory.Condition{Fault: nvmlHangs}) },
+		"from a reading": func(n *Node) { n.health.Observe(time.Now(), "a", inventory.Condition{Fault: nvmlHangs.Fault}) },
 		"from an earlier command": func(n *Node) {
 			n.numberingBegan.Store(new(time.Now()))
 			n.numbering(n.ctx)

@@ -1,8 +1,10 @@
 package node
 
 import (
+	"fmt"
 	"time"
 
+	"github.com/muster-gpu/muster/cmd/internal/hang"
 	"github.com/muster-gpu/muster/cmd/internal/inventory"
 	"github.com/muster-gpu/muster/cmd/internal/node/folder"
 	"github.com/muster-gpu/muster/cmd/internal/node/health"
@@ -36,13 +38,27 @@ func (n *Node) loadOutages() {
 	}
 }
 
+// PrepareReload stores the faults that the next daemon could not learn of. It fails if that one would hang at its start, and so lose the jobs.
+func (n *Node) PrepareReload() error {
+	for _, gpu := range n.config.GPUs {
+		if !hang.ReturnsWithin(serviceTimeout, func() { n.readConditions(gpu) }) {
+			return fmt.Errorf("NVML hangs on GPU %d", gpu.Index)
+		}
+	}
+	if n.monitor != nil {
+		n.look()
+	}
+	return nil
+}
+
 // lostGPU returns the UUID of one that a resumed attempt has, and that this daemon has left out because it is lost. Otherwise it returns "".
 func (a *attempt) lostGPU() string {
 	for _, gpu := range a.group.Grant.GPUs {
 		if _, offered := a.node.findGPU(gpu.UUID); offered {
 			continue
 		}
-		if _, read, err := inventory.ReadHealth([]string{gpu.UUID}); err == nil && read[0].Lost != nil {
+		var read []inventory.Health
+		if hang.ReturnsWithin(serviceTimeout, func() { _, read, _ = inventory.ReadHealth([]string{gpu.UUID}) }) && len(read) > 0 && read[0].Lost != nil {
 			return gpu.UUID
 		}
 	}

@@ -33,10 +33,11 @@ const (
 func (n *Node) checkGPUs(ctx context.Context) {
 	n.readConditions(n.config.GPUs...)
 	for _, gpu := range n.config.GPUs {
-		if err := badMemory(gpu.UUID); err != nil {
-			n.failGPU(gpu, inventory.Condition{Fault: err.Error()})
+		if state := n.health.State(gpu.UUID); state.Fatal { // The last daemon may not have got to its jobs.
+			n.afterFault(gpu, inventory.Condition{Fault: state.Cause, Fatal: true}, false)
 		}
 	}
+	n.checkMemories("while the node's daemon was down")
 	if err := n.completeOffer(ctx, n.usableGPUs()); err != nil {
 		for _, gpu := range n.config.GPUs {
 			n.failGPU(gpu, inventory.Condition{Fault: wire.Headline(err.Error())})
@@ -44,16 +45,40 @@ func (n *Node) checkGPUs(ctx context.Context) {
 	}
 }
 
-// badMemory asks for more than a regular reading should, since the GPU's firmware is slow to answer.
-func badMemory(uuid string) error {
+// checkMemories comes when the node has not been watching. NVML keeps no Xid from that time, but it counts the memory's errors.
+func (n *Node) checkMemories(when string) {
+	for _, gpu := range n.config.GPUs {
+		if n.monitor.Hanging(gpu.UUID, hangingAfter) {
+			continue
+		}
+		newErrors, err := n.readMemory(gpu.UUID)
+		if newErrors {
+			n.failGPU(gpu, inventory.Condition{Fault: "it had a memory error that could not be corrected " + when, Fatal: true})
+		}
+		if err != nil {
+			n.failGPU(gpu, inventory.Condition{Fault: err.Error()})
+		}
+	}
+	if len(n.config.GPUs) > 0 && !n.config.Ephemeral {
+		n.saveOutages()
+	}
+}
+
+// readMemory asks for more than a regular reading should, since the GPU's firmware is slow to answer.
+// It reports errors that are new since its last call, and returns an error if the GPU can take no jobs.
+func (n *Node) readMemory(uuid string) (newErrors bool, _ error) {
 	var health []inventory.Health
-	if !hang.ReturnsWithin(readingTimeout, func() { _, health, _ = inventory.ReadHealth([]string{uuid}) }) {
-		return errors.New(nvmlHangs)
+	if !hang.ReturnsWithin(inventory.ReadingTimeout, func() { _, health, _ = inventory.ReadHealth([]string{uuid}) }) {
+		return false, inventory.ErrHangs
 	}
-	if len(health) > 0 && health[0].RepairFailed {
-		return errors.New("it has bad memory that it could not set aside")
+	if len(health) == 0 || health[0].Lost != nil {
+		return false, nil
 	}
-	return nil
+	newErrors = n.health.CountMemoryErrors(uuid, health[0].MemoryErrors)
+	if health[0].RepairFailed {
+		return newErrors, errors.New("it has bad memory that it could not set aside")
+	}
+	return newErrors, nil
 }
 
 // usableGPUs lists those that a device worker may open. CUDA would ignore all that follow a lost one in CUDA_VISIBLE_DEVICES.
@@ -145,6 +170,7 @@ func (n *Node) resumeMonitoring() bool {
 	if err == nil {
 		n.monitoring.Store(true)
 		n.readAgain(n.config.GPUs)
+		n.checkMemories("while the node was drained")
 	} else {
 		for _, gpu := range n.config.GPUs {
 			n.observe(gpu, inventory.Condition{Fault: err.Error() + "; if the driver has been replaced, reload the node with SIGHUP"})
@@ -164,7 +190,7 @@ func (n *Node) readAgain(gpus []inventory.GPU) {
 	for _, gpu := range gpus {
 		readings.Go(func() {
 			if n.monitor.Hanging(gpu.UUID, hangingAfter) || !hang.ReturnsWithin(serviceTimeout, func() { n.readConditions(gpu) }) {
-				n.observe(gpu, inventory.Condition{Fault: nvmlHangs})
+				n.observe(gpu, nvmlHangs)
 			}
 		})
 	}
@@ -183,7 +209,8 @@ func (n *Node) testGPUs() {
 	var tests sync.WaitGroup
 	for i, gpu := range due {
 		tests.Go(func() {
-			if failures[i] = cmp.Or(n.evictWorkers(gpu.UUID), badMemory(gpu.UUID)); failures[i] == nil {
+			_, badMemory := n.readMemory(gpu.UUID) // New errors belong to the fault that took it out of service.
+			if failures[i] = cmp.Or(n.evictWorkers(gpu.UUID), badMemory); failures[i] == nil {
 				failures[i] = n.selfTest(n.ctx, gpu.UUID)
 			}
 		})

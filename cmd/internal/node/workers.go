@@ -48,6 +48,7 @@ func (n *Node) startWorkers() error {
 		}
 		if gpu, isGPU := n.findGPU(deviceKey(device)); isGPU {
 			config.Usable = n.usableGPUs
+			config.Vouch = func() error { return n.vouchFor(gpu) }
 			config.Failed = func(cause string) { n.failGPU(gpu, inventory.Condition{Fault: wire.Headline(cause)}) }
 		}
 		pool := worker.NewPool(config)

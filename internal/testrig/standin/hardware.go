@@ -18,6 +18,7 @@ const (
 	Hung           Trait = "hung"     // NVML's calls about it wait until that ends
 	Corrupting     Trait = "corrupt"  // NVML finds no fault, but its memory keeps nothing that it is filled with
 	Xid            Trait = "xid"      // each Set is one event, with that number
+	MemoryErrors   Trait = "ecc"      // how many could not be corrected
 	RecoveryAction Trait = "recovery" // NVML's number: 1 asks for a reset, and 4 for a reset once its jobs have ended
 	MIG            Trait = "mig"
 	ComputeMode    Trait = "mode"    // NVML's number: 2 is PROHIBITED, and 3 EXCLUSIVE_PROCESS

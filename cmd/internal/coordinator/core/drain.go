@@ -34,5 +34,6 @@ func (c *Core) Drain(now time.Time, request *wire.DrainRequest) error {
 func (c *Core) setDrained(n *nodeState, reason string) {
 	n.Drained, n.health = reason, health{}
 	c.pending.savedNodes[n], c.pending.reschedule = true, true
+	c.pending.ordered[n] = true // The node must hear of a drain even if an undrain follows at once, since it then tests its GPUs.
 	c.noteDrain(n)
 }

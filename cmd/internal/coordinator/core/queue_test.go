@@ -173,6 +173,19 @@ func TestALargeArrayCostsFewWritesAndIsListedInPages(t *testing.T) {
 	}
 }
 
+func TestANodeHearsOfADrainBeforeItsNextReport(t *testing.T) {
+	w := newWorld(t, "a")
+	for _, undo := range []bool{false, true} {
+		w.orders = nil
+		if err := w.core.Drain(w.now, &wire.DrainRequest{Node: "a", User: "bob", Undo: undo}); err != nil {
+			t.Fatal(err)
+		}
+		if w.settle(allWrites); len(w.orders) != 1 || w.orders[0].Orders.Drained == undo {
+			t.Errorf("got %+v", w.orders)
+		}
+	}
+}
+
 func TestADrainOutlivesItsNodeAndTheCoordinator(t *testing.T) {
 	w := newWorld(t, "a")
 	drain := func(request wire.DrainRequest) {

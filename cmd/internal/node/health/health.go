@@ -45,12 +45,16 @@ type gpu struct {
 	tests    int // that it has failed in a row
 	nextTest time.Time
 	testing  bool // and no fault has come since the test began
+
+	memoryErrors *uint64 // at the last count, if there has been one
 }
 
 // State is what a node reports of a GPU.
 type State struct {
 	// Unhealthy says why it is out of service, or is empty. Cause is the first part of that, and says what happened.
 	Unhealthy, Cause string
+	// Fatal adds that the jobs which it had cannot go on.
+	Fatal bool
 	// Showing is the fault that the last reading found, if any.
 	Showing string
 	// Faults counts the times that it has gone out of service.
@@ -74,7 +78,7 @@ func (b *Board) with(uuid string, change func(*gpu)) {
 // State returns that of one GPU.
 func (b *Board) State(uuid string) (state State) {
 	b.with(uuid, func(g *gpu) {
-		state = State{Unhealthy: g.cause, Cause: g.cause, Showing: g.showing.Fault, Faults: g.faults, Exclusive: g.showing.Exclusive}
+		state = State{Unhealthy: g.cause, Cause: g.cause, Fatal: g.fatal, Showing: g.showing.Fault, Faults: g.faults, Exclusive: g.showing.Exclusive}
 		switch {
 		case g.cause == "":
 		case g.showing.Fault != "" && g.showing.Fault != g.cause:
@@ -119,6 +123,12 @@ func (g *gpu) fail(now time.Time, fault inventory.Condition) (news bool) {
 	return true
 }
 
+// CountMemoryErrors takes in how many the GPU could not correct. It reports whether those are more than at the last count.
+func (b *Board) CountMemoryErrors(uuid string, count uint64) (more bool) {
+	b.with(uuid, func(g *gpu) { more, g.memoryErrors = g.memoryErrors != nil && count > *g.memoryErrors, &count })
+	return more
+}
+
 // BeginTest reports whether a GPU is due for a test. If so, the caller makes one and calls EndTest.
 func (b *Board) BeginTest(now time.Time, uuid string) (due bool) {
 	b.with(uuid, func(g *gpu) {
@@ -132,7 +142,7 @@ func (b *Board) BeginTest(now time.Time, uuid string) (due bool) {
 func (b *Board) EndTest(now time.Time, uuid, failure string) (back bool) {
 	b.with(uuid, func(g *gpu) {
 		if back = failure == "" && g.testing; back {
-			*g = gpu{showing: g.showing, faults: g.faults, strikes: g.strikes}
+			*g = gpu{showing: g.showing, faults: g.faults, strikes: g.strikes, memoryErrors: g.memoryErrors}
 			return
 		}
 		g.tests++
@@ -151,19 +161,24 @@ type Saved struct {
 	Causes  map[string]string      `json:"causes"` // of the GPUs that are out of service
 	Fatal   map[string]bool        `json:"fatal"`  // those whose present fault is among their strikes
 	Strikes map[string][]time.Time `json:"strikes"`
+
+	MemoryErrors map[string]uint64 `json:"memory_errors"`
 }
 
 // Save covers every GPU that the board has heard of, also from Restore.
 func (b *Board) Save() Saved {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	saved := Saved{map[string]string{}, map[string]bool{}, map[string][]time.Time{}}
+	saved := Saved{map[string]string{}, map[string]bool{}, map[string][]time.Time{}, map[string]uint64{}}
 	for uuid, g := range b.gpus {
 		if g.cause != "" {
 			saved.Causes[uuid], saved.Fatal[uuid] = g.cause, g.fatal
 		}
 		if len(g.strikes) > 0 {
 			saved.Strikes[uuid] = slices.Clone(g.strikes)
+		}
+		if g.memoryErrors != nil {
+			saved.MemoryErrors[uuid] = *g.memoryErrors
 		}
 	}
 	return saved
@@ -179,5 +194,8 @@ func (b *Board) Restore(now time.Time, saved Saved) {
 	}
 	for uuid, strikes := range saved.Strikes {
 		b.with(uuid, func(g *gpu) { g.strikes = strikes })
+	}
+	for uuid, count := range saved.MemoryErrors {
+		b.CountMemoryErrors(uuid, count)
 	}
 }

@@ -38,6 +38,8 @@ type Config struct {
 	Usable func() []string
 	// Failed, if it is set, hears each time that the device is found unhealthy, and before any rank does. It must not call the Keeper.
 	Failed func(cause string)
+	// Vouch returns an error if what the GPU has computed so far may be wrong. It may be nil.
+	Vouch func() error
 }
 
 // Task is the part of a job's attempt that runs on one device.

@@ -34,11 +34,12 @@ const (
 	kindReleased
 	kindGet
 	kindPut
+	kindVouch // the reply has an Error if the device has failed
 )
 
 type message struct {
 	Kind kind
-	ID   int // of the task, the call to the store, or the release
+	ID   int // of the task, the call that awaits a reply, or the release
 	Rank int
 
 	Hello    *hello

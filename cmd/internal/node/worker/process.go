@@ -147,10 +147,10 @@ func (k *Keeper) serve(w *process) {
 		if err != nil {
 			break
 		}
-		if m.Kind == kindGet || m.Kind == kindPut {
+		if m.Kind == kindGet || m.Kind == kindPut || m.Kind == kindVouch {
 			calls <- struct{}{}
 			tasks.Go(func() {
-				w.conn.send(k.store(ctx, w, m))
+				w.conn.send(k.answer(ctx, w, m))
 				<-calls
 			})
 		} else {
@@ -169,6 +169,17 @@ func (k *Keeper) serve(w *process) {
 	}
 	k.reap(w)
 	tasks.Wait()
+}
+
+func (k *Keeper) answer(ctx context.Context, w *process, call *message) message {
+	if call.Kind != kindVouch {
+		return k.store(ctx, w, call)
+	}
+	reply := message{Kind: kindReply, ID: call.ID}
+	if k.config.Vouch != nil {
+		reply.Error = errorText(k.config.Vouch())
+	}
+	return reply
 }
 
 // store answers a call to the file cache. A job outlasts a restart of the coordinator, so the call waits for it.

@@ -27,6 +27,12 @@ func (s *remoteStore) Put(ctx context.Context, data []byte) (blob.Digest, error)
 	return reply.Digest, err
 }
 
+// vouch asks the node whether the device has been sound so far.
+func (s *remoteStore) vouch(ctx context.Context) error {
+	_, err := s.call(ctx, message{Kind: kindVouch})
+	return err
+}
+
 func (s *remoteStore) Snapshots() blob.Store { return snapshotStore{s} }
 
 // snapshotStore tells the Keeper that what it puts is a plan.Snapshot.

@@ -128,7 +128,7 @@ func (t *task) execute(ctx context.Context, comm *collective.Comm, load func() (
 	}
 	report, err := execute.Run(ctx, execute.Config{
 		Program: program, Comm: comm, Store: t.server.store, Overflow: t.Overflow, Dir: t.Dir,
-		HostMemory: t.HostMemory / int64(len(t.Ranks)), Resume: t.Checkpoint,
+		HostMemory: t.HostMemory / int64(len(t.Ranks)), Resume: t.Checkpoint, Vouch: t.server.store.vouch,
 		Checkpointed: func(digest blob.Digest) { t.send(comm.Rank(), message{Kind: kindCheckpoint, Digest: digest}) },
 		Log:          rankLog{t, comm.Rank()}, ReleaseNCCL: t.server.ranks.Close,
 	})

@@ -19,7 +19,7 @@ API int nvmlSystemGetDriverVersion(char *version, unsigned size) {
 
 API int nvmlDeviceGetTotalEccErrors(gpu *device, int type, int counter, unsigned long long *count) {
   const int uncorrected = 1, since_boot = 0;
-  return ANSWER(count, type != uncorrected || counter != since_boot ? 99 : unhealthy(device) ? 3 : 0);
+  return ANSWER(count, type != uncorrected || counter != since_boot ? 99 : unhealthy(device) ? 3 : trait(device, "ecc"));
 }
 
 API int nvmlDeviceGetRemappedRows(gpu *device, unsigned *corrected, unsigned *uncorrected, unsigned *pending, unsigned *failed) {

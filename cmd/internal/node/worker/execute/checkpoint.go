@@ -55,7 +55,7 @@ func (r *runner) findVariables(ctx context.Context, kernels *library) error {
 	return nil
 }
 
-// checkpoint stores all that a step can change. It counts only once all ranks' parts are in the store.
+// checkpoint stores all that a step can change. It counts only once all ranks' parts are in the store, and their nodes have vouched for their devices.
 // If there is no room for it, the job goes on with the one that it has.
 func (r *runner) checkpoint(ctx context.Context, loop *step) error {
 	if err := r.wait(ctx); err != nil {
@@ -82,6 +82,9 @@ func (r *runner) checkpoint(ctx context.Context, loop *step) error {
 	if errors.Is(err, blob.ErrFull) {
 		own = noRoom
 	} else if err != nil {
+		return err
+	}
+	if err := r.Vouch(ctx); err != nil {
 		return err
 	}
 	err = r.commit(ctx, own)

@@ -35,6 +35,7 @@ type Config struct {
 
 	Resume       blob.Digest // a checkpoint, if any
 	Checkpointed func(blob.Digest)
+	Vouch        func(context.Context) error // fails if the device has had a fault, so that no checkpoint holds its results
 	Log          io.Writer
 	ReleaseNCCL  func() error // frees a communicator that an earlier job left, if this one has no use for it; may be nil
 
