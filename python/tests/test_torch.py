@@ -59,7 +59,7 @@ def test_a_hook_may_wait_for_calls_in_its_callbacks(on_ranks):
     on_ranks(2, program)
 
 
-@pytest.mark.parametrize("check", ["callbacks", "waiting_for_callbacks", "waiting_by_tensor", "uneven_inputs"])
+@pytest.mark.parametrize("check", ["callbacks", "waiting_for_callbacks", "order_of_callbacks", "waiting_by_tensor", "uneven_inputs"])
 def test_the_order_and_the_end_of_asynchronous_calls(on_ranks, check):
     on_ranks(2, lambda _: getattr(torch_checks, f"check_{check}")("cpu"))
 

@@ -265,15 +265,36 @@ def check_waiting_for_callbacks(device):
         assert future.value()[0] == size
 
 
+def check_order_of_callbacks(device):
+    """A callback that is added to a complete future follows one that still waits for its turn."""
+    store, order = dist.distributed_c10d._get_default_store(), []
+    if dist.get_rank() > 0:
+        store.get("first added")
+    future = dist.all_reduce(torch.ones(1, device=device), async_op=True).get_future()
+    dist.all_reduce(torch.ones(1 << 22, device=device), async_op=True)
+    future.add_done_callback(lambda _: order.append(1))
+    store.set("first added", "yes")
+    future.wait()
+    future.add_done_callback(lambda _: order.append(2))
+    assert order == [1, 2]
+
+
 def check_waiting_by_tensor(device):
     """A compiled graph waits for a call that was started outside it by naming its tensor."""
     from torch.distributed._functional_collectives import allow_inflight_collective_as_graph_input_ctx, wait_tensor
 
+    store = dist.distributed_c10d._get_default_store()
     with allow_inflight_collective_as_graph_input_ctx():
         work = dist.all_reduce(total := torch.ones(1 << 22, device=device), async_op=True)
         wait_tensor(total)
         assert work.is_completed()
-        dist.all_reduce(total, async_op=True).wait()
+        first = dist.all_reduce(total[:1], async_op=True)
+        if dist.get_rank() > 0:
+            store.get("first awaited")
+        second = dist.all_reduce(total[1:], async_op=True)
+        first.wait()  # It must not wait for the other call on the same memory.
+        store.set("first awaited", "yes")
+        second.wait()
     assert torch._C._distributed_c10d._get_work_registry_size() == 0
 
 
@@ -316,6 +337,7 @@ if __name__ == "__main__":
     check_messages_to_self(device)
     check_callbacks(device)
     check_waiting_for_callbacks(device)
+    check_order_of_callbacks(device)
     check_waiting_by_tensor(device)
     check_uneven_inputs(device)
     if device == "cuda":

@@ -17,10 +17,13 @@ import threading
 import weakref
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import torch
 from torch._C import Future
+
+if TYPE_CHECKING:
+    from muster.torch.lane import Lane
 
 Value = TypeVar("Value")
 Result = TypeVar("Result")
@@ -35,7 +38,7 @@ class Turn(NamedTuple):
 class Callbacks:
     """Stands for the callbacks of one call's future, and of the futures that come of it."""
 
-    next_turn: Callable[[], Turn | None]  # of the call's lane; None means that the caller need not wait
+    lane: Lane
     over: threading.Event  # is set once the call has ended and the callbacks so far have run
 
 
@@ -84,9 +87,13 @@ def _schedule(future: Future[Value], callback: Callable[[Future[Value]], Result]
             _running.callback = outer
 
     origins = _origins[future]
-    turn = origins[0].next_turn() if origins and not future.done() else None
-    if turn is None:
+    if not origins or origins[0].lane.is_current:
         return None, placed
+    if future.done():  # The callback then runs at once, as PyTorch promises, but not before those that were added earlier.
+        for origin in origins:
+            origin.over.wait()
+        return None, placed
+    turn = origins[0].lane.next_turn()
     for origin in origins:
         origin.over = turn.over
     return turn.begun, placed
@@ -113,7 +120,7 @@ def _collect_in_turn(futures: list[Future[Value]]) -> object:
     collected, parts = _collect_all(futures), [_origins[future] for future in futures if _is_ours(future)]
     if parts:
         origins = [origin for part in parts for origin in part]
-        one_lane = len(parts) == len(futures) and all(parts) and len({origin.next_turn for origin in origins}) == 1
+        one_lane = len(parts) == len(futures) and all(parts) and len({origin.lane for origin in origins}) == 1
         take_turns(collected, origins if one_lane else [])
     return collected
 

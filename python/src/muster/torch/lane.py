@@ -7,10 +7,10 @@ from datetime import timedelta
 
 import torch
 import torch.distributed as dist
-from torch._C import _distributed_c10d as c10d
 from torch.futures import Future
 
 from muster.errors import Error, Timeout
+from muster.torch import registry
 from muster.torch.compiler import hide_from_compiler
 from muster.torch.futures import Callbacks, Turn, take_turns
 
@@ -32,7 +32,7 @@ class Work(dist.Work):
         self._ended = False  # It has, but its callbacks may not have run.
         self._registered = False
         self.performed = threading.Event()
-        self._callbacks = Callbacks(lane.next_turn, self.performed)
+        self._callbacks = Callbacks(lane, self.performed)
         self._future: Future[list[torch.Tensor]] = Future(devices=lane.devices)
 
     def perform(self, task: Callable[[], None]) -> None:
@@ -51,7 +51,7 @@ class Work(dist.Work):
         """Lets the program wait for the call by naming a result, as a compiled graph does with `wait_tensor`."""
         self._registered = True
         for tensor in self._results:
-            c10d._register_work(tensor, self)
+            registry.add(tensor, self)
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         self.heeded = True
@@ -74,7 +74,7 @@ class Work(dist.Work):
         if self._registered:
             self._registered = False
             for tensor in self._results:
-                torch.ops._c10d_functional.wait_tensor(tensor)  # Only this takes it out of PyTorch's registry, which would keep it forever.
+                registry.release(tensor)
 
     def get_future(self) -> Future[list[torch.Tensor]]:
         self.heeded = True
@@ -138,10 +138,8 @@ class Lane:
             self._queue.put((work, task))
         return work
 
-    def next_turn(self) -> Turn | None:
-        """Returns a turn that begins on the lane's thread, after the tasks so far. That thread itself need not wait."""
-        if self.is_current:
-            return None
+    def next_turn(self) -> Turn:
+        """Returns a turn that begins on the lane's thread, after the tasks so far."""
         begun: Future[None] = Future(devices=self.devices)
         return Turn(begun, self.start(Work([], lambda: None, self), lambda: begun.set_result(None)).performed)
 
