@@ -141,6 +141,8 @@ __global__ void set(float *w, float value) { *w = value; }
 __global__ void list(int *at, int rows) { if (threadIdx.x < rows) at[threadIdx.x] = threadIdx.x; }
 __global__ void bump(float *x, const int *at, int rows) { if (threadIdx.x < rows) x[at[threadIdx.x]] += 1; }
 __global__ void keep(float *x, int *at, int rows, int pass) { if (threadIdx.x < rows) pass ? x[at[threadIdx.x]] += 1 : at[threadIdx.x] = threadIdx.x; }
+struct Link { int row; float weight; };
+__global__ void link(Link *links, int rows) { if (threadIdx.x < rows) links[threadIdx.x].row = threadIdx.x; }
 __global__ void count(int *n, int rows) { if (threadIdx.x < rows) n[threadIdx.x]++; }
 __global__ void walls(float *x, int rows, int offset) { if (offset == 0) x[-2] = 7; if (offset + rows == 36) x[rows + 1] = 9; }
 __global__ void sides(const float *h, float *x, int rows) { if (threadIdx.x < rows) x[threadIdx.x] += h[int(threadIdx.x) - 2] + h[threadIdx.x + 2]; }
@@ -162,6 +164,7 @@ const __device__ float unchanging = 2;
 			{"", "{kernel: list, threads: x.rows, args: [at, x.rows]}, " + strings.Replace(loop, "steps: [", "steps: [{kernel: bump, threads: x.rows, args: [x, at, x.rows]}, ", 1), 3, "the integers of at"},
 			{"", strings.Replace(loop, "steps: [", "steps: [{kernel: keep, threads: x.rows, args: [x, at, x.rows, iteration]}, ", 1), 3, "the integers of at"},
 			{"", strings.Replace(loop, "steps: [", "steps: [{kernel: count, threads: n.rows, args: [n, n.rows]}, ", 1), 3, ""},
+			{"", "{kernel: link, threads: links.rows, args: [links, links.rows]}, " + loop, 3, "the integers of links"},
 			{"", "{allreduce: w}, " + loop, 3, "had its own w"},
 			{"", "{kernel: add, threads: x.rows, args: [x, x.rows, x.offset, w]}, {alltoall: x}, " + loop + ", {alltoall: x}", 3, "since it uses alltoall"},
 			{variable, "{symbols: {first: x.offset}}, " + loop, 1, "the variable first of k.cu, which is not const"},
@@ -169,7 +172,7 @@ const __device__ float unchanging = 2;
 		} {
 			const text = "kernels: k.cu\ndevice: cpu\narrays: {x: {shape: 36, dtype: float32, shard: true}, w: {shape: 1, dtype: float32, fill: 1},\n" +
 				"  h: {shape: 36, dtype: float32, shard: true, halo: 2}, at: {shape: 36, dtype: int32, shard: true},\n" +
-				"  n: {shape: 12, dtype: int32, shard: true, stream: true}}\nsteps: [%s]\noutputs: {x: x.csv, n: n.csv}"
+				"  links: {shape: [36, 8], dtype: uint8, shard: true}, n: {shape: 12, dtype: int32, shard: true, stream: true}}\nsteps: [%s]\noutputs: {x: x.csv, n: n.csv}"
 			path := r.write(fmt.Sprintf(text, c.steps), "k.cu", source+c.more)
 			checkpoint := r.start(path, shape{ranks: c.from}).expect(nil).checkpoints[0]
 			resumed := r.start(path, shape{ranks: 2, checkpoint: checkpoint}).expect(r.start(path, shape{ranks: 2}).succeed())

@@ -78,15 +78,16 @@ func (r *runner) tieToRanks(steps []*step) string {
 	return ""
 }
 
-// possibleRowNumbers returns a shard of integers that a kernel writes, or nil. It may be a list of rows or a sort order, whose
-// numbers count from the rank's first row. A kernel that takes a shard with stream: true has promised not to depend on the split.
+// possibleRowNumbers returns a shard of integers, or of the bytes of structs, that a kernel writes, or nil. It may be a list of rows or a
+// sort order, whose numbers count from the rank's first row. A kernel that takes a shard with stream: true
+// has promised not to depend on the split.
 func possibleRowNumbers(steps []*step) *array {
 	for _, s := range steps {
 		if s.Kind != plan.Launch || slices.ContainsFunc(s.arrays, func(a *array) bool { return a.Stream }) {
 			continue
 		}
 		for _, a := range s.writes {
-			if a.Shard && !a.Type.IsFloat() && a.Type.Size() >= 4 {
+			if a.Shard && !a.Type.IsFloat() {
 				return a
 			}
 		}
