@@ -70,7 +70,7 @@ func TestAMemoryErrorWhileTheDaemonIsDownRequeuesTheJob(t *testing.T) {
 	a.nodes["a"].kill()
 	a.Set(a.uuids[0], standin.MemoryErrors, 1)
 	a.startNode("a")
-	a.expectRequeue(id, "while the node's daemon was down")
+	a.expectRequeue(id, "count of memory errors")
 
 	a.awaitHealth("")
 	a.nodes["a"].kill()
@@ -78,6 +78,43 @@ func TestAMemoryErrorWhileTheDaemonIsDownRequeuesTheJob(t *testing.T) {
 	if gpus := a.node().Devices; gpus[0].Faults+gpus[1].Faults > 0 {
 		t.Errorf("errors that it has dealt with count again: %+v", gpus)
 	}
+}
+
+func TestAJobThatSucceedsOnALostGPUWhileTheDaemonIsDownRunsAgain(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t), "a", 2)
+	a.startNode("a")
+	id := a.submitUntilGo("--gpus-per-node", "1")
+	pid := a.awaitStatus(id, allStarted).Ranks[0].PID
+	a.nodes["a"].kill()
+	a.Set(a.uuids[0], standin.Lost, 1)
+	a.write("go", "")
+	a.awaitExit(pid)
+	a.startNode("a")
+	a.expectRequeue(id, "it was lost while")
+}
+
+func TestASuspendedJobIsRequeuedOnlyForAFaultFromBefore(t *testing.T) {
+	t.Parallel()
+	a := newAiling(newCluster(t), "a", 1)
+	a.startNode("a")
+	early := a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
+	a.awaitStatus(early, allStarted)
+	a.Set(a.uuids[0], standin.Xid, 48)
+	a.start("muster", "suspend", early) // The requeue may come first, and make it fail.
+	a.expectRequeue(early, "Xid 48")
+
+	spared := a.submitUntilGo("--gpus-per-node", "1", "--no-requeue")
+	a.awaitStatus(spared, allStarted)
+	a.muster("suspend", spared)
+	a.Set(a.uuids[0], standin.RecoveryAction, 1)
+	a.awaitHealth("reset", 0)
+	a.nodes["a"].kill()
+	a.startNode("a")
+	a.Set(a.uuids[0], standin.RecoveryAction, 0)
+	a.write("go", "")
+	a.muster("resume", spared)
+	a.muster("wait", spared)
 }
 
 func TestAReloadLosesNoXid(t *testing.T) {
@@ -94,11 +131,11 @@ func TestAReloadLosesNoXid(t *testing.T) {
 func TestANodeDoesNotReloadWhileNVMLHangs(t *testing.T) {
 	t.Parallel()
 	a := newAiling(newCluster(t), "a", 2)
-	a.startNode("a")
+	a.startNode("a", "--gpus", "0")
 	a.Set(a.uuids[1], standin.Hung, 1)
 	defer a.Set(a.uuids[1], standin.Hung, 0)
 	a.nodes["a"].signal(syscall.SIGHUP)
-	a.nodes["a"].await("NVML hangs on GPU 1")
+	a.nodes["a"].await("NVML hangs on one of the host's GPUs")
 	a.muster("run", "true")
 }
 

@@ -168,11 +168,24 @@ func (n *Node) vouchFor(gpu inventory.GPU) error {
 	return nil
 }
 
+// offeredGPUs returns those of the attempt's GPUs that this daemon offers.
+func (a *attempt) offeredGPUs() []inventory.GPU {
+	return slices.DeleteFunc(slices.Clone(a.node.config.GPUs), func(gpu inventory.GPU) bool { return a.indexOfGPU(gpu.UUID) < 0 })
+}
+
+// vouchForSuspended ends an attempt that has just been suspended, if what it keeps may be wrong. No later fault of its GPUs concerns it.
+func (a *attempt) vouchForSuspended() {
+	for _, gpu := range a.offeredGPUs() {
+		if a.node.vouchFor(gpu) != nil && a.blameGPU(gpu.UUID, a.node.health.State(gpu.UUID).Cause) {
+			a.advance(wire.Kill)
+		}
+	}
+}
+
 // lastLook comes before an attempt is Done. A rank often dies of its GPU's fault before the node's next reading, and would be
 // blamed. One that exits with 0 would pass for a success. And an Xid that it left behind would be put down to the next job.
 func (a *attempt) lastLook() {
-	n := a.node
-	gpus := slices.DeleteFunc(slices.Clone(n.config.GPUs), func(gpu inventory.GPU) bool { return a.indexOfGPU(gpu.UUID) < 0 })
+	n, gpus := a.node, a.offeredGPUs()
 	if len(gpus) == 0 {
 		return
 	}

@@ -1,7 +1,7 @@
 package node
 
 import (
-	"fmt"
+	"errors"
 	"time"
 
 	"github.com/muster-gpu/muster/cmd/internal/hang"
@@ -40,14 +40,14 @@ func (n *Node) loadOutages() {
 
 // PrepareReload stores the faults that the next daemon could not learn of. It fails if that one would hang at its start, and so lose the jobs.
 func (n *Node) PrepareReload() error {
-	for _, gpu := range n.config.GPUs {
-		if !hang.ReturnsWithin(serviceTimeout, func() { n.readConditions(gpu) }) {
-			return fmt.Errorf("NVML hangs on GPU %d", gpu.Index)
-		}
+	if len(n.config.GPUs) == 0 {
+		return nil
 	}
-	if n.monitor != nil {
-		n.look()
+	// A daemon that starts asks about every GPU, also those that it does not offer.
+	if !hang.ReturnsWithin(serviceTimeout, func() { _, _ = inventory.Order() }) {
+		return errors.New("NVML hangs on one of the host's GPUs")
 	}
+	n.look(n.config.GPUs...)
 	return nil
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
@@ -17,6 +18,7 @@ import (
 	"github.com/muster-gpu/muster/cmd/internal/node/step"
 	"github.com/muster-gpu/muster/cmd/internal/node/supervisor"
 	"github.com/muster-gpu/muster/cmd/internal/node/uptime"
+	"github.com/muster-gpu/muster/internal/backoff"
 	"github.com/muster-gpu/muster/internal/wire"
 )
 
@@ -33,6 +35,8 @@ const (
 	outcomeFile  = "outcome"
 	shutDownFile = "shut-down" // is empty, and there only if a leave has stopped the attempt
 )
+
+const supervisorTimeout = 5 * time.Second
 
 // bootRecord is what one daemon hands on to the next.
 type bootRecord struct {
@@ -226,10 +230,25 @@ func (n *Node) resume(a *attempt) error {
 	return nil
 }
 
+// awaitSupervisors gives those of the resumed attempts a moment to tell their state. Until then one that is suspended seems to hold its GPUs.
+func (n *Node) awaitSupervisors(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, supervisorTimeout)
+	defer cancel()
+	for range (backoff.Policy{First: time.Millisecond, Longest: 50 * time.Millisecond}).Tries(ctx) {
+		n.mu.Lock()
+		unheard := slices.ContainsFunc(n.liveAttempts(), func(a *attempt) bool { return !a.listed.Load() && a.done.Err() == nil })
+		n.mu.Unlock()
+		if !unheard {
+			return
+		}
+	}
+}
+
 // finishResumed waits for the ranks, and finishes the steps. It returns false if the daemon closes first.
 func (a *attempt) finishResumed() bool {
 	n, lost := a.node, a.lostGPU()
 	if lost != "" {
+		a.blameGPU(lost, "it was lost while the node's daemon was down")
 		a.advance(wire.Kill)
 	}
 	if handle := a.handle(); handle != nil {
@@ -242,9 +261,6 @@ func (a *attempt) finishResumed() bool {
 	} else {
 		a.endRemaining(rank.Lost("its node's daemon was restarted, and the device's worker with it"))
 		a.endRanks()
-	}
-	if lost != "" && !a.succeeded() { // only now, since the ranks may have succeeded before the loss
-		a.blameGPU(lost, "it was lost while the node's daemon was down")
 	}
 	a.listed.Store(true)
 	select {

@@ -31,13 +31,16 @@ const (
 
 // checkGPUs finds the GPUs that are out of service from the start.
 func (n *Node) checkGPUs(ctx context.Context) {
+	if len(n.config.GPUs) > 0 {
+		n.awaitSupervisors(ctx)
+	}
 	n.readConditions(n.config.GPUs...)
 	for _, gpu := range n.config.GPUs {
 		if state := n.health.State(gpu.UUID); state.Fatal { // The last daemon may not have got to its jobs.
 			n.afterFault(gpu, inventory.Condition{Fault: state.Cause, Fatal: true}, false)
 		}
 	}
-	n.checkMemories("while the node's daemon was down")
+	n.checkMemories()
 	if err := n.completeOffer(ctx, n.usableGPUs()); err != nil {
 		for _, gpu := range n.config.GPUs {
 			n.failGPU(gpu, inventory.Condition{Fault: wire.Headline(err.Error())})
@@ -46,14 +49,14 @@ func (n *Node) checkGPUs(ctx context.Context) {
 }
 
 // checkMemories comes when the node has not been watching. NVML keeps no Xid from that time, but it counts the memory's errors.
-func (n *Node) checkMemories(when string) {
+func (n *Node) checkMemories() {
 	for _, gpu := range n.config.GPUs {
 		if n.monitor.Hanging(gpu.UUID, hangingAfter) {
 			continue
 		}
 		newErrors, err := n.readMemory(gpu.UUID)
 		if newErrors {
-			n.failGPU(gpu, inventory.Condition{Fault: "it had a memory error that could not be corrected " + when, Fatal: true})
+			n.failGPU(gpu, inventory.Condition{Fault: "its count of memory errors that could not be corrected has risen", Fatal: true})
 		}
 		if err != nil {
 			n.failGPU(gpu, inventory.Condition{Fault: err.Error()})
@@ -71,10 +74,12 @@ func (n *Node) readMemory(uuid string) (newErrors bool, _ error) {
 	if !hang.ReturnsWithin(inventory.ReadingTimeout, func() { _, health, _ = inventory.ReadHealth([]string{uuid}) }) {
 		return false, inventory.ErrHangs
 	}
-	if len(health) == 0 || health[0].Lost != nil {
+	if len(health) == 0 {
 		return false, nil
 	}
-	newErrors = n.health.CountMemoryErrors(uuid, health[0].MemoryErrors)
+	if health[0].Lost == nil {
+		newErrors = n.health.CountMemoryErrors(uuid, health[0].MemoryErrors)
+	}
 	if health[0].RepairFailed {
 		return newErrors, errors.New("it has bad memory that it could not set aside")
 	}
@@ -170,7 +175,7 @@ func (n *Node) resumeMonitoring() bool {
 	if err == nil {
 		n.monitoring.Store(true)
 		n.readAgain(n.config.GPUs)
-		n.checkMemories("while the node was drained")
+		n.checkMemories()
 	} else {
 		for _, gpu := range n.config.GPUs {
 			n.observe(gpu, inventory.Condition{Fault: err.Error() + "; if the driver has been replaced, reload the node with SIGHUP"})

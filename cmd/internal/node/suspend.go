@@ -23,6 +23,8 @@ type suspension struct {
 	state supervisor.Suspension // as last heard
 	ready bool                  // all its ranks have started
 
+	begun bool // by this daemon, and not yet reported; only keepSuspending uses it
+
 	start sync.Once
 	wake  chan struct{}
 }
@@ -116,6 +118,10 @@ func (a *attempt) takeStep(last wire.SuspendReport) wire.SuspendReport {
 			last.Wait = state.Refusal
 		}
 	case plan.Step == order.Step:
+		if a.suspension.begun && state.Suspended {
+			a.vouchForSuspended()
+		}
+		a.suspension.begun = false
 		return a.describeStep(state)
 	case state.Suspended && !order.Step.Suspends():
 		if err = a.resume(plan, order.Step); err != nil {
@@ -163,6 +169,7 @@ func (a *attempt) suspend(order wire.SuspendOrder) error {
 	if err := a.checkHostRoom(&plan); err != nil {
 		return err
 	}
+	a.suspension.begun = true
 	a.direct(func(d *supervisor.Directive) { d.Plan = plan })
 	return nil
 }
