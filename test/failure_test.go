@@ -76,7 +76,7 @@ func TestALostNodeStopsItsGangs(t *testing.T) {
 func TestAFrozenNodeIsLostAndCleansUpWhenItThaws(t *testing.T) {
 	t.Parallel()
 	r := newImpatientCluster(t, "a")
-	id := r.submit("--nproc-per-node", "2", "--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`)
+	id := r.submit("--nproc-per-node", "2", "--", "sh", "-c", untilRequeued)
 	stale := r.awaitStatus(id, allStarted).Ranks[0].PID
 	r.nodes["a"].signal(syscall.SIGSTOP)
 	r.awaitStatus(id, func(s job.Status) bool { return s.State == job.Queued })

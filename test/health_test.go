@@ -382,8 +382,7 @@ func TestANewDaemonPicksUpTheGPUsFaults(t *testing.T) {
 	a.Set(a.uuids[0], standin.Corrupting, 1)
 	a.Set(a.uuids[0], standin.Xid, 48)
 	a.awaitHealth("Xid 48", 0)
-	id := a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
-	a.awaitStatus(id, allStarted)
+	id := a.occupyGPU()
 
 	a.nodes["a"].kill()
 	a.Set(a.uuids[1], standin.Lost, 1)

@@ -12,7 +12,16 @@ import (
 
 // A node learns of a GPU's fault some time after it came. These tests see that nothing from that time passes for right.
 
+// untilRequeued is a script whose first attempt runs until it is stopped, and whose second succeeds.
 const untilRequeued = `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`
+
+// occupyGPU returns a job that runs on one GPU until it is requeued.
+func (a ailing) occupyGPU() (id string) {
+	a.t.Helper()
+	id = a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
+	a.awaitStatus(id, allStarted)
+	return id
+}
 
 func (a ailing) expectRequeue(id, cause string) {
 	a.t.Helper()
@@ -65,8 +74,7 @@ func TestAMemoryErrorWhileTheDaemonIsDownRequeuesTheJob(t *testing.T) {
 	a := newAiling(newCluster(t), "a", 2)
 	a.Set(a.uuids[1], standin.MemoryErrors, 5) // These are from before the node, and count for nothing.
 	a.startNode("a")
-	id := a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
-	a.awaitStatus(id, allStarted)
+	id := a.occupyGPU()
 	a.nodes["a"].kill()
 	a.Set(a.uuids[0], standin.MemoryErrors, 1)
 	a.startNode("a")
@@ -98,8 +106,7 @@ func TestASuspendedJobIsRequeuedOnlyForAFaultFromBefore(t *testing.T) {
 	t.Parallel()
 	a := newAiling(newCluster(t), "a", 1)
 	a.startNode("a")
-	early := a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
-	a.awaitStatus(early, allStarted)
+	early := a.occupyGPU()
 	a.Set(a.uuids[0], standin.Xid, 48)
 	a.start("muster", "suspend", early) // The requeue may come first, and make it fail.
 	a.expectRequeue(early, "Xid 48")
@@ -121,8 +128,7 @@ func TestAReloadLosesNoXid(t *testing.T) {
 	t.Parallel()
 	a := newAiling(newCluster(t), "a", 2)
 	a.startNode("a")
-	id := a.submit("--gpus-per-node", "1", "--", "sh", "-c", untilRequeued)
-	a.awaitStatus(id, allStarted)
+	id := a.occupyGPU()
 	a.Set(a.uuids[0], standin.Xid, 48)
 	a.nodes["a"].signal(syscall.SIGHUP)
 	a.expectRequeue(id, "Xid 48")

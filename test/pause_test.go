@@ -62,7 +62,7 @@ func TestPausedRanksAreKilledWithoutRunningAgain(t *testing.T) {
 func TestRanksWithoutADaemonArePausedAndThenKilled(t *testing.T) {
 	t.Parallel()
 	r := newImpatientCluster(t, "a")
-	id := r.submit("--", "sh", "-c", `[ $MUSTER_ATTEMPT = 1 ] || exec sleep 1000`)
+	id := r.submit("--", "sh", "-c", untilRequeued)
 	pid := r.awaitStatus(id, allStarted).Ranks[0].PID
 	r.nodes["a"].kill()
 	r.awaitStatus(id, func(s job.Status) bool { return s.State == job.Queued })
